@@ -1,0 +1,1 @@
+"""Learn image tasks one after another, keep no old images, and do not forget."""
