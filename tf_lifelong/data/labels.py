@@ -1,0 +1,109 @@
+"""Labels as people store them, turned into indices into a list of class names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_lifelong.data.names import match_names, natural_key, normalise
+from tf_lifelong.data.task import UNLABELLED, Split
+from tf_lifelong.errors import LifelongError
+
+_UNLABELLED_TEXT = ("", str(UNLABELLED))
+
+
+class Classes(NamedTuple):
+    """The classes that occur in a source."""
+
+    labels: np.ndarray
+    names: tuple[str, ...]
+    bare: bool
+
+
+def flatten_labels(labels: Any, count: int) -> np.ndarray:
+    """Return one integer or one string for each of `count` images. `None` means no labels."""
+    if labels is None:
+        return np.full(count, UNLABELLED)
+    labels = np.asarray(labels)
+    if labels.dtype == object:  # Strings, as pandas and TensorFlow hold them.
+        labels = np.array(labels.tolist())
+    if labels.ndim not in (1, 2) or labels.dtype.kind not in "biufSU":
+        raise LifelongError(
+            "Labels are integers or strings of shape (N,) or (N,1), or one-hot rows, "
+            f"not {labels.dtype} of shape {labels.shape}."
+        )
+    if len(labels) != count:
+        raise LifelongError(f"There are {count:,} images but {len(labels):,} labels.")
+    if labels.ndim == 2:
+        labels = labels[:, 0] if labels.shape[1] == 1 else _from_one_hot(labels)
+    if labels.dtype.kind in "SU":
+        return as_text(labels)
+    valid = np.isfinite(labels) & (labels >= UNLABELLED) & (labels == np.round(labels))
+    if not valid.all():
+        raise LifelongError(
+            f"A label is a whole number from 0, or -1 for unlabelled, not {labels[~valid][0]}."
+        )
+    return labels.astype(np.int64)
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    """Return an array of strings, reading bytes as UTF-8."""
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    return values.astype(str)
+
+
+def name_classes(labels: np.ndarray, class_names: Sequence[str] | None) -> Classes:
+    """Name the flat labels that occur: integers in their own order, strings in natural order."""
+    values, inverse = np.unique(labels, return_inverse=True)
+    is_text = labels.dtype.kind == "U"
+    if is_text:
+        found = ["" if text in _UNLABELLED_TEXT else normalise(text) for text in values.tolist()]
+    else:
+        found = [_name_of(label, class_names) for label in values.tolist()]
+    names = tuple(dict.fromkeys(filter(None, sorted(found, key=natural_key) if is_text else found)))
+    match_names((), names)
+    bare = bool(names) and not is_text and class_names is None
+    return Classes(_positions(found, names)[inverse], names, bare)
+
+
+def relabel(split: Split, old_names: Sequence[str], new_names: Sequence[str]) -> Split:
+    """Point the labels into another list of names. A class that it lacks becomes unlabelled."""
+    # The extra last entry is the one that UNLABELLED, being -1, picks.
+    return replace(split, labels=_positions([*old_names, ""], new_names)[split.labels])
+
+
+def class_counts(split: Split, class_count: int) -> np.ndarray:
+    """Return the number of images in each class."""
+    return np.bincount(split.labels[split.labels != UNLABELLED], minlength=class_count)
+
+
+def _positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    position = {name: index for index, name in enumerate(among)}
+    return np.array([position.get(name, UNLABELLED) for name in names], np.int32)
+
+
+def _name_of(label: int, class_names: Sequence[str] | None) -> str:
+    if label == UNLABELLED:
+        return ""
+    if class_names is None:
+        return str(label)
+    if label >= len(class_names) or not class_names[label]:
+        raise LifelongError(
+            f"The label {label} has no name among the {len(class_names)} in class_names, "
+            "which labels index from 0."
+        )
+    return normalise(class_names[label])
+
+
+def _from_one_hot(rows: np.ndarray) -> np.ndarray:
+    if not np.isin(rows, (0, 1)).all():
+        raise LifelongError(f"Labels of shape {rows.shape} must be one-hot: only 0 and 1.")
+    classes_per_row = rows.sum(axis=1)
+    if (classes_per_row > 1).any():
+        raise LifelongError(
+            f"Row {np.argmax(classes_per_row > 1)} of the labels has several classes. "
+            "Multi-label data is not supported: give each image one class."
+        )
+    return np.where(classes_per_row == 1, rows.argmax(axis=1), UNLABELLED)

@@ -1,0 +1,79 @@
+"""Open whatever a user names or passes as a source of images."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+
+from tf_lifelong.data.arrays import ArraySource
+from tf_lifelong.data.base import ReadOptions, Source, errors_naming
+from tf_lifelong.data.npz import open_npz
+from tf_lifelong.errors import LifelongError, suggest
+from tf_lifelong.images import Shape
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+__all__ = ["ReadOptions", "Source", "SourceLike", "choose_shape", "open_source"]
+
+SourceLike: TypeAlias = Union[
+    str, os.PathLike[str], np.ndarray, tuple[Any, Any], Mapping[str, Any], "tf.data.Dataset", Source
+]
+
+SAMPLES = {
+    f"sample:{name}": Path(__file__).parent / "samples" / f"{name}.npz"
+    for name in ("mnist", "fashion")
+}
+IN_MEMORY_NAME = "images"
+MIN_SIDE, MAX_SIDE = 16, 128
+DEFAULT_OPTIONS = ReadOptions()
+
+
+def open_source(source: SourceLike, options: ReadOptions = DEFAULT_OPTIONS) -> Source:
+    """Find a source's images and labels, without decoding them yet."""
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, str | os.PathLike):
+        name, location = _split_name(os.fspath(source))
+        return _open_location(location, replace(options, name=options.name or name))
+    if isinstance(source, np.ndarray):
+        source = {"images": source}
+    elif isinstance(source, tuple) and len(source) == 2:
+        source = {"images": source[0], "labels": source[1]}
+    if isinstance(source, Mapping):
+        with errors_naming(options.name or IN_MEMORY_NAME):
+            return ArraySource(source, IN_MEMORY_NAME, options)
+    raise LifelongError("This kind of source is not supported.")
+
+
+def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
+    """Return the smallest model shape that holds every source, once large ones are shrunk."""
+    shapes = np.array([source.shape for source in sources])
+    sides = shapes[:, :2]
+    shrunk = sides * np.minimum(1, longest_side / sides.max(axis=1, keepdims=True))
+    height, width = shrunk.max(axis=0).round().clip(MIN_SIDE, MAX_SIDE)
+    return int(height), int(width), int(shapes[:, 2].max())
+
+
+def _split_name(text: str) -> tuple[str | None, str]:
+    name, equals, location = text.partition("=")
+    if not equals or _exists(text) or (_exists(Path(name).parent) and "/" in name):
+        return None, text
+    return name, location
+
+
+def _exists(path: str | Path) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (pathlib's can raise)
+
+
+def _open_location(location: str, options: ReadOptions) -> Source:
+    if location.startswith("sample:") and location not in SAMPLES:
+        raise LifelongError(f"There is no {location!r}. {suggest(location, SAMPLES)}")
+    path = SAMPLES.get(location) or Path(location).expanduser()
+    if not path.exists():
+        raise LifelongError(f"There is no file or folder {location!r}.")
+    with errors_naming(location):
+        return ArraySource(open_npz(path), path.stem, options)
