@@ -21,7 +21,7 @@ ValueRange = tuple[float, float]
 MAX_PIXELS = 80_000_000
 # Pillow knows more formats, but some of them run other programs or accept almost any bytes.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
-_CHANNEL_COUNTS = (1, 2, 3, 4)  # grey or colour, each with or without alpha
+CHANNEL_COUNTS = (1, 2, 3, 4)  # grey or colour, each with or without alpha
 
 
 class ImageError(ValueError):
@@ -113,7 +113,7 @@ def as_nhwc(images: np.ndarray) -> np.ndarray:
     shape = images.shape
     if images.ndim not in (3, 4) or 0 in shape[1:]:
         raise ImageError(f"Images have the shape (N,H,W), (N,H,W,C) or (N,C,H,W), not {shape}.")
-    channels_last = shape[-1] in _CHANNEL_COUNTS
+    channels_last = shape[-1] in CHANNEL_COUNTS
     if images.ndim == 3:
         if channels_last:
             raise ImageError(
@@ -121,7 +121,7 @@ def as_nhwc(images: np.ndarray) -> np.ndarray:
                 "Give it as (N,H,W,C)."
             )
         return images[..., None]
-    channels_first = shape[1] in _CHANNEL_COUNTS
+    channels_first = shape[1] in CHANNEL_COUNTS
     if channels_first and channels_last:
         raise ImageError(f"The shape {shape} is ambiguous: it may be (N,H,W,C) or (N,C,H,W).")
     if not channels_first and not channels_last:

@@ -7,18 +7,19 @@ import numpy as np
 
 from tf_lifelong.data.base import TEST, TRAIN, ReadOptions, Source
 from tf_lifelong.data.batches import Batch, fit_and_note, rows_per_batch, typical_shape
-from tf_lifelong.data.labels import as_text, flatten_labels
+from tf_lifelong.data.labels import as_text, flatten_labels, is_label_key
 from tf_lifelong.data.npz import StoredArray, pieces_of
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing, as_nhwc
 
-# For each part, the keys of its images and labels. The first pair found is used.
+# For each part, the keys of its images and labels. The first complete pair is used.
 KEYS = {
     TRAIN: (
         ("x_train", "y_train"),
         ("train_images", "train_labels"),
         ("x", "y"),
         ("images", "labels"),
+        ("x", "label"),  # as `generate` writes them
     ),
     TEST: (
         ("x_test", "y_test"),
@@ -40,12 +41,13 @@ class ArraySource(Source):
 
     def __init__(self, arrays: Mapping[str, Any], default_name: str, options: ReadOptions) -> None:
         super().__init__(default_name, options)
+        arrays = {str(key).lower(): value for key, value in arrays.items()}
         found = {part: _find_part(arrays, pairs) for part, pairs in KEYS.items()}
         if not any(found.values()):
             expected = ", ".join("/".join(pair) for pair in KEYS[TRAIN])
             raise LifelongError(
                 f"Expected the keys of images and labels to be one of {expected}, "
-                f"but found {', '.join(map(str, arrays)) or 'none'}."
+                f"but found {', '.join(arrays) or 'none'}."
             )
         self._parts = {name: part for name, part in found.items() if part and len(part.labels)}
         if not self._parts:
@@ -66,27 +68,24 @@ class ArraySource(Source):
 
 
 def _find_part(arrays: Mapping[str, Any], pairs: tuple[tuple[str, str], ...]) -> _Part | None:
-    for images_key, labels_key in pairs:
-        if images_key in arrays:
-            if labels_key not in arrays:
-                _refuse_misplaced_labels(arrays, images_key, labels_key)
-            images = _as_array(arrays[images_key])
-            count, *image_shape = as_nhwc(np.broadcast_to(0, images.shape)).shape
-            return _Part(images, flatten_labels(arrays.get(labels_key), count), tuple(image_shape))
-    return None
+    present = [pair for pair in pairs if pair[0] in arrays]
+    if not present:
+        return None
+    images_key, labels_key = max(present, key=lambda pair: pair[1] in arrays)
+    # Labels under an unexpected key must not pass silently as no labels.
+    if labels_key not in arrays and _has_unpaired_labels(arrays):
+        raise LifelongError(
+            f"The labels of {images_key!r} belong under {labels_key!r}, "
+            f"but the keys are {', '.join(arrays)}."
+        )
+    images = _as_array(arrays[images_key])
+    count, *image_shape = as_nhwc(np.broadcast_to(0, images.shape)).shape
+    return _Part(images, flatten_labels(arrays.get(labels_key), count), tuple(image_shape))
 
 
-def _refuse_misplaced_labels(arrays: Mapping[str, Any], images_key: str, labels_key: str) -> None:
-    """Keep labels under an unexpected key from passing silently as no labels."""
+def _has_unpaired_labels(arrays: Mapping[str, Any]) -> bool:
     paired = {labels for pairs in KEYS.values() for images, labels in pairs if images in arrays}
-    for key in map(str, arrays):
-        name = key.lower()
-        is_like_labels = "y" in name.split("_") or "label" in name or "target" in name
-        if is_like_labels and key not in paired:
-            raise LifelongError(
-                f"The labels of {images_key!r} belong under {labels_key!r}, "
-                f"but the keys are {', '.join(map(str, arrays))}."
-            )
+    return any(is_label_key(key) and key not in paired for key in arrays)
 
 
 def _as_array(images: Any) -> np.ndarray | StoredArray:

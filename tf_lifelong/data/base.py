@@ -13,7 +13,7 @@ from tf_lifelong.data.batches import Batch, Notes
 from tf_lifelong.data.labels import class_counts, name_classes
 from tf_lifelong.data.scenarios import hold_out, keep_trained_classes
 from tf_lifelong.data.store import build_store
-from tf_lifelong.data.task import Split, Task
+from tf_lifelong.data.task import UNLABELLED, Split, Task
 from tf_lifelong.data.value_range import UNIT_RANGES, choose_value_range
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import ImageError, Preprocessing, Shape, ValueRange
@@ -130,14 +130,18 @@ class Source(ABC):
         """Divide decoded images into those to learn and those to test on."""
         train, test = (decoded.images.subset(decoded.parts == part) for part in (TRAIN, TEST))
         whole = Task(self.name, decoded.class_names, train, test, decoded.bare_labels)
-        if TEST not in self.parts:
-            return hold_out(whole, self.options.holdout, self.options.seed)
         task = keep_trained_classes(whole)
         if untrained := [name for name in whole.class_names if name not in task.class_names]:
             logger.warning(
                 "%s: left out, with no training images: %s.", self.name, _some_of(untrained)
             )
-        return task
+        # Some published test parts keep their labels secret.
+        can_test = np.any(task.test.labels != UNLABELLED) if task.class_names else len(task.test)
+        if can_test:
+            return task
+        if len(task.test):
+            logger.info("%s: the test part has no labels, so a hold-out replaces it.", self.name)
+        return hold_out(task, self.options.holdout, self.options.seed)
 
     def _require(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
         if self.skipped_files:

@@ -1,5 +1,6 @@
 """Labels as people store them, turned into indices into a list of class names."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from tf_lifelong.data.task import UNLABELLED, Split
 from tf_lifelong.errors import LifelongError
 
 _UNLABELLED_TEXT = ("", str(UNLABELLED))
+_LABEL_KEY = re.compile(r"((train|test|val)_)?(y|labels?|targets?)(_(train|test|val))?")
 
 
 class Classes(NamedTuple):
@@ -19,6 +21,11 @@ class Classes(NamedTuple):
     labels: np.ndarray
     names: tuple[str, ...]
     bare: bool
+
+
+def is_label_key(key: str) -> bool:
+    """Return whether a key is one under which people keep labels."""
+    return _LABEL_KEY.fullmatch(key) is not None
 
 
 def flatten_labels(labels: Any, count: int) -> np.ndarray:

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 
 from tf_lifelong.data.arrays import ArraySource
-from tf_lifelong.data.base import ReadOptions, Source, errors_naming
+from tf_lifelong.data.base import TRAIN, ReadOptions, Source, errors_naming
+from tf_lifelong.data.catalogue import TFDS_NAME, open_tfds
+from tf_lifelong.data.datasets import DatasetSource
+from tf_lifelong.data.folders import FolderSource
 from tf_lifelong.data.npz import open_npz
 from tf_lifelong.errors import LifelongError, suggest
 from tf_lifelong.images import Shape
@@ -39,14 +42,8 @@ def open_source(source: SourceLike, options: ReadOptions = DEFAULT_OPTIONS) -> S
     if isinstance(source, str | os.PathLike):
         name, location = _split_name(os.fspath(source))
         return _open_location(location, replace(options, name=options.name or name))
-    if isinstance(source, np.ndarray):
-        source = {"images": source}
-    elif isinstance(source, tuple) and len(source) == 2:
-        source = {"images": source[0], "labels": source[1]}
-    if isinstance(source, Mapping):
-        with errors_naming(options.name or IN_MEMORY_NAME):
-            return ArraySource(source, IN_MEMORY_NAME, options)
-    raise LifelongError("This kind of source is not supported.")
+    with errors_naming(options.name or IN_MEMORY_NAME):
+        return _open_object(source, options)
 
 
 def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
@@ -60,20 +57,43 @@ def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
 
 def _split_name(text: str) -> tuple[str | None, str]:
     name, equals, location = text.partition("=")
-    if not equals or _exists(text) or (_exists(Path(name).parent) and "/" in name):
+    # Paths hold the sign too, as in photos/year=2025.
+    if not equals or _exists(text) or ("/" in name and not _exists(location)):
         return None, text
     return name, location
 
 
-def _exists(path: str | Path) -> bool:
+def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (pathlib's can raise)
 
 
 def _open_location(location: str, options: ReadOptions) -> Source:
-    if location.startswith("sample:") and location not in SAMPLES:
+    if location in SAMPLES:
+        location = str(SAMPLES[location])
+    elif location.startswith("sample:"):
         raise LifelongError(f"There is no {location!r}. {suggest(location, SAMPLES)}")
-    path = SAMPLES.get(location) or Path(location).expanduser()
-    if not path.exists():
+    if not _exists(location):
+        folder, slash, _ = location.partition("/")
+        if TFDS_NAME.fullmatch(location) and not (slash and _exists(folder)):
+            return open_tfds(location, options)
         raise LifelongError(f"There is no file or folder {location!r}.")
+    path = Path(location).expanduser()
     with errors_naming(location):
-        return ArraySource(open_npz(path), path.stem, options)
+        if path.suffix.lower() == ".npz":
+            return ArraySource(open_npz(path), path.stem, options)
+        return FolderSource(path, options)
+
+
+def _open_object(source: object, options: ReadOptions) -> Source:
+    if isinstance(source, np.ndarray):
+        source = {"images": source}
+    elif isinstance(source, tuple) and len(source) == 2:
+        source = {"images": source[0], "labels": source[1]}
+    if isinstance(source, Mapping):
+        return ArraySource(source, IN_MEMORY_NAME, options)
+    if hasattr(source, "element_spec"):  # An isinstance test would import TensorFlow.
+        return DatasetSource({TRAIN: source}, IN_MEMORY_NAME, options)
+    raise LifelongError(
+        "A source is a name, a path, an array, an (images, labels) tuple, a mapping of arrays or "
+        f"a tf.data.Dataset, not {type(source).__name__}."
+    )

@@ -1,0 +1,144 @@
+"""Report what training would see in a source, and everything that is wrong with it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf_lifelong.data.base import Decoded, small_class_warnings
+from tf_lifelong.data.batches import BadFile
+from tf_lifelong.data.sources import (
+    DEFAULT_OPTIONS,
+    ReadOptions,
+    SourceLike,
+    choose_shape,
+    open_source,
+)
+from tf_lifelong.data.task import UNLABELLED, Split, Task
+from tf_lifelong.data.value_range import describe_range
+from tf_lifelong.images import Preprocessing, Shape, ValueRange
+
+UNLABELLED_ROW = "(unlabelled)"
+EXAMPLES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class SourceCheck:
+    """The findings on one source. `str()` gives them as text."""
+
+    task: Task
+    """What training would get, without the bad files."""
+    natural_shape: Shape
+    value_range: ValueRange | None
+    skipped_files: Sequence[str]
+    bad_files: Sequence[BadFile]
+    duplicates: Sequence[tuple[str, str]]
+    """Each test image whose fitted pixels equal a training image's, with that image."""
+    ok: bool
+    """Whether training would start."""
+
+    def sheet_rows(self, per_class: int) -> dict[str, np.ndarray]:
+        """Return training images as the model gets them, spread evenly over each class."""
+        rows = {}
+        for name, label in self._groups():
+            members = np.flatnonzero(self.task.train.labels == label)
+            if count := min(per_class, len(members)):
+                spread = np.arange(count) * len(members) // count
+                rows[name] = self.task.train.images(members[spread])
+        return rows
+
+    def __str__(self) -> str:
+        duplicates = [f"{test} = {train}" for test, train in self.duplicates]
+        return "\n".join(
+            [
+                *self._summary(),
+                "",
+                *self._count_table(),
+                "",
+                *(f"Note: {message}" for message in small_class_warnings(self.task)),
+                *_listing("Test images that are also training images", duplicates, EXAMPLES_SHOWN),
+                *_listing("Skipped, as not images", self.skipped_files, EXAMPLES_SHOWN),
+                *_listing("Bad files", self.bad_files, len(self.bad_files)),
+                "",
+                "Ready to train." if self.ok else f"Not ready to train: {self._obstacle()}.",
+            ]
+        )
+
+    def _groups(self) -> list[tuple[str, int]]:
+        named = [(name, label) for label, name in enumerate(self.task.class_names)]
+        return [*named, (UNLABELLED_ROW, UNLABELLED)]
+
+    def _summary(self) -> Iterator[str]:
+        natural, fitted = (
+            "x".join(map(str, shape))
+            for shape in (self.natural_shape, self.task.train.store.shape[1:])
+        )
+        yield f"Task: {self.task.name}"
+        yield f"Shape: typically {natural}; the model sees {fitted}"
+        yield f"Values: {describe_range(self.value_range) if self.value_range else '8-bit'}"
+
+    def _count_table(self) -> Iterator[str]:
+        splits = (self.task.train, self.task.test)
+        rows = [
+            (name, *(np.count_nonzero(split.labels == label) for split in splits))
+            for name, label in self._groups()
+        ]
+        rows = [row for row in rows if any(row[1:])] + [("Total", *map(len, splits))]
+        width = max(len(row[0]) for row in rows)
+        yield f"{'Class':<{width}} {'Train':>9} {'Test':>9}"
+        for name, train, test in rows:
+            yield f"{name:<{width}} {train:>9,} {test:>9,}"
+
+    def _obstacle(self) -> str:
+        if not len(self.task.train):
+            return "there are no training images"
+        return "mend, remove or skip the bad files"
+
+
+def check_source(
+    source: SourceLike,
+    preprocessing: Preprocessing | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+) -> SourceCheck:
+    """Decode a source as training would, by default at the shape that a new model would take."""
+    opened = open_source(source, options)
+    preprocessing = preprocessing or Preprocessing(choose_shape([opened]))
+    decoded = opened.decode(preprocessing, opened.task_parts)
+    task, bad_files = opened.as_task(decoded), decoded.notes.bad_files
+    return SourceCheck(
+        task,
+        opened.shape,
+        opened.value_range,
+        opened.skipped_files,
+        bad_files,
+        duplicates=[
+            (_describe(decoded, test), _describe(decoded, train))
+            for test, train in _duplicate_rows(task)
+        ],
+        ok=len(task.train) > 0 and (opened.options.skip_bad or not bad_files),
+    )
+
+
+def _duplicate_rows(task: Task) -> list[tuple[int, int]]:
+    train_row = dict(_digests(task.train))
+    return [(row, train_row[digest]) for digest, row in _digests(task.test) if digest in train_row]
+
+
+def _digests(split: Split) -> Iterator[tuple[bytes, int]]:
+    for row in split.rows.tolist():
+        yield hashlib.blake2b(split.store[row], digest_size=16).digest(), row
+
+
+def _describe(decoded: Decoded, row: int) -> str:
+    if decoded.notes.paths:
+        return decoded.notes.paths[row]
+    part = decoded.parts[row]
+    return f"{part}[{row - np.argmax(decoded.parts == part)}]"
+
+
+def _listing(title: str, items: Sequence[object], most: int) -> Iterator[str]:
+    yield f"{title}: {len(items):,}"
+    yield from (f"  {item}" for item in items[:most])
+    if len(items) > most:
+        yield f"  and {len(items) - most:,} more"
