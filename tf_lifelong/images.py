@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,7 @@ def fit_images(images: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 
 @contextmanager
-def open_image(file: io.BytesIO | Path) -> Iterator[Image.Image]:
+def open_image(file: io.BytesIO | str) -> Iterator[Image.Image]:
     """Read a file's header, and turn whatever fails while it is open into an `ImageError`."""
     too_large = f"The image has more than the limit of {MAX_PIXELS:,} pixels."
     try:
@@ -93,11 +92,8 @@ def open_image(file: io.BytesIO | Path) -> Iterator[Image.Image]:
 
 def decode_image(file: ImageFile) -> np.ndarray:
     """Return a file's upright pixels as HWC, at their own size and depth, alpha included."""
-    try:
-        # From a path, Pillow maps the file into memory and then scrambles a rotated grey TIFF.
-        content = file if isinstance(file, bytes) else Path(file).read_bytes()
-    except OSError as error:
-        raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
+    # From a path, Pillow maps the file into memory and then scrambles a rotated grey TIFF.
+    content = file if isinstance(file, bytes) else _read_bytes(file)
     if not content:
         raise ImageError("The file is empty.")
     with open_image(io.BytesIO(content)) as image:
@@ -143,6 +139,14 @@ def fit_nhwc(images: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 def is_8_bit(images: np.ndarray) -> bool:
     """Return whether the pixels have a meaning without a value range."""
     return images.dtype in (np.uint8, np.bool_)
+
+
+def _read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with io.FileIO(path) as stream:
+            return stream.readall()
+    except OSError as error:
+        raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image:

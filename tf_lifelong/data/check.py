@@ -80,14 +80,15 @@ class SourceCheck:
 
     def _count_table(self) -> Iterator[str]:
         splits = (self.task.train, self.task.test)
-        rows = [
-            (name, *(np.count_nonzero(split.labels == label) for split in splits))
+        counts = [
+            (name, [int(np.sum(split.labels == label)) for split in splits])
             for name, label in self._groups()
         ]
-        rows = [row for row in rows if any(row[1:])] + [("Total", *map(len, splits))]
-        width = max(len(row[0]) for row in rows)
+        rows = [(name, pair) for name, pair in counts if any(pair)]
+        rows.append(("Total", [len(split) for split in splits]))
+        width = max(len(name) for name, _ in rows)
         yield f"{'Class':<{width}} {'Train':>9} {'Test':>9}"
-        for name, train, test in rows:
+        for name, (train, test) in rows:
             yield f"{name:<{width}} {train:>9,} {test:>9,}"
 
     def _obstacle(self) -> str:

@@ -1,5 +1,6 @@
 """Decode image files, on every core when there are enough of them."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 def read_shape(path: str) -> Shape | None:
     """Return the upright shape in a file's header, or `None` if it is not a readable image."""
     try:
-        with _quiet_pillow(), open_image(Path(path)) as image:
+        with _quiet_pillow(), open_image(path) as image:
             width, height = image.size
             # Pillow reports a TIFF's size upright already.
             orientation = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
@@ -50,19 +51,19 @@ def decode_files(
         max_nbytes=None,
         idle_worker_timeout=5,
     )
-    # A worker that is used again keeps the working directory in which it started.
     here = Path.cwd()
     return workers(delayed(_decode)(files[i : i + step], here, preprocessing) for i in starts)
 
 
 def _decode(files: Sequence[tuple[str, int]], here: Path, preprocessing: Preprocessing) -> Batch:
+    os.chdir(here)  # A worker that is used again is still where it started.
     images = np.empty((len(files), *preprocessing.shape), np.uint8)
     labels: list[int] = []
     notes = Notes()
     with _quiet_pillow():
         for path, label in files:
             try:
-                fitted, its_notes = fit_and_note(decode_image(here / path)[None], preprocessing)
+                fitted, its_notes = fit_and_note(decode_image(path)[None], preprocessing)
             except ImageError as error:
                 notes.bad_files.append(BadFile(path, str(error)))
             else:

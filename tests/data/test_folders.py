@@ -1,0 +1,186 @@
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from tests.data.helpers import COLOUR, GREY, contents, flat_images, load, shades, write_images
+from tf_lifelong.data import files
+from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.errors import LifelongError
+
+
+def test_class_folders_get_a_seeded_hold_out_per_class(tmp_path):
+    write_images(tmp_path, {f"{'cat' if n < 20 else 'dog'}/{n}.png": n for n in range(60)})
+    task = open_source(tmp_path).load(GREY)
+    assert [name for _, name in contents(task, "test")] == ["cat"] * 2 + ["dog"] * 4
+    assert sorted(shades(task.train) + shades(task.test)) == list(range(60))
+    assert shades(load(tmp_path, holdout=0.1, seed=0).test) == shades(task.test)
+    assert shades(load(tmp_path, holdout=0.1, seed=1).test) != shades(task.test)
+    assert not task.bare_labels
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("train", "test"), ("Train", "VAL"), ("TRAIN", "Valid")]
+)
+def test_a_given_split_matches_classes_by_name(tmp_path, train, test):
+    layout = {f"{train}/{name}/a.png": name for name in (1, 2, 10)} | {f"{test}/10/a.png": 99}
+    task = load(write_images(tmp_path, layout))
+    assert task.class_names == ("1", "2", "10")
+    assert contents(task) == [(1, "1"), (2, "2"), (10, "10")]
+    assert contents(task, "test") == [(99, "10")]
+
+
+@pytest.mark.parametrize(("test", "tested"), [("test/a/x.png", 2), ("test/x.png", 3)])
+def test_the_first_labelled_one_of_test_and_val_tests(tmp_path, test, tested):
+    source = open_source(write_images(tmp_path, {"train/a/x.png": 1, test: 2, "val/a/x.png": 3}))
+    task = source.load(GREY)
+    assert (shades(task.train), shades(task.test)) == ([1], [tested])
+    assert sorted(shades(source.load_all(GREY)[0])) == [1, 2, 3]
+
+
+def test_a_flat_folder_is_unlabelled_and_in_natural_order(tmp_path):
+    source = open_source(write_images(tmp_path, {f"shot{n}.png": n for n in (10, 2, 1)}))
+    images, class_names, paths = source.load_all(GREY)
+    assert (shades(images), images.labels.tolist(), class_names) == ([1, 2, 10], [-1] * 3, ())
+    assert paths == [str(tmp_path / f"shot{n}.png") for n in (1, 2, 10)]
+
+
+def test_a_single_file(tmp_path):
+    task = load(write_images(tmp_path, {"part.png": 7}) / "part.png")
+    assert (task.name, contents(task)) == ("part", [(7, None)])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"cat/a.png": 1, "unlabelled/a.png": 2},
+        {"train/cat/a.png": 1, "train/Unlabeled/a.png": 2},
+        {"train/cat/may/a.png": 1, "unlabelled/june/a.png": 2},
+    ],
+)
+def test_partly_labelled_folders(tmp_path, layout):
+    assert contents(load(write_images(tmp_path, layout))) == [(1, "cat"), (2, None)]
+
+
+@pytest.mark.parametrize("names", [("bus", "train"), ("invalid", "valid")])
+def test_a_class_may_have_the_name_of_a_part(tmp_path, names):
+    assert load(write_images(tmp_path, {f"{n}/a.png": 0 for n in names})).class_names == names
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["train/a/x.png", "test/a/x.png", "old/x.png"], "parts or classes: old beside"),
+        (["export/cat/x.png", "export/dog/x.png"], "give .*export as the source"),
+        (["cat/x.png", "cover.png"], r"cover\.png: .*outside the class folders"),
+        (["test/cat/x.png"], "only a test part"),
+        (["train/scratch/x.png", "test/Scratch/x.png"], "'Scratch' and 'scratch'"),
+        ([".hidden.png"], "holds no images"),
+    ],
+)
+def test_unclear_folders_are_refused(tmp_path, paths, cause):
+    with pytest.raises(LifelongError, match=cause):
+        load(write_images(tmp_path, dict.fromkeys(paths, 0)))
+
+
+def test_clutter_is_counted_and_is_neither_image_nor_class(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    junk = [".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "desktop.ini", "cat/a.txt", "docs/a.txt"]
+    copies = ["__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg"]
+    layout = {"cat/a.jpg": 1} | dict.fromkeys(junk, b"junk") | dict.fromkeys(copies, 2)
+    assert contents(load(write_images(tmp_path, layout))) == [(1, "cat")]
+    assert "skipped as not images: 8" in caplog.text
+
+
+def test_file_names_do_not_decide_what_is_read(tmp_path):
+    layout = {"猫/1.JPG": 1, "猫/2 größe.jpg": 2, "猫/3": 3, "猫/4.dat": 4}
+    assert contents(load(write_images(tmp_path, layout))) == [(n, "猫") for n in (1, 2, 3, 4)]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    write_images(tmp_path, {"archive/a.png": 1, "set/dog/a.png": 2})
+    (tmp_path / "set/cat").symlink_to(tmp_path / "archive")
+    (tmp_path / "set/dog/again").symlink_to(tmp_path / "set")
+    assert contents(load(tmp_path / "set")) == [(1, "cat"), (2, "dog")]
+
+
+def test_nfc_and_nfd_spellings_are_one_class(tmp_path):
+    task = load(write_images(tmp_path, {"train/caf\u00e9/a.png": 1, "test/cafe\u0301/a.png": 2}))
+    assert task.class_names == ("caf\u00e9",)
+    assert contents(task, "test") == [(2, "caf\u00e9")]
+
+
+def test_mixed_sizes_and_channels_meet_at_the_model_shape(tmp_path, caplog):
+    layout = {"a.png": np.full((40, 90), 9, np.uint8), "b.png": np.full((8, 8, 3), 7, np.uint8)}
+    source = open_source(write_images(tmp_path, layout), ReadOptions(holdout=0))
+    assert source.shape == (24, 49, 3)
+    assert shades(source.load(COLOUR).train) == [9, 7]
+    assert "colour" not in caplog.text
+    assert shades(source.load(GREY).train) == [9, 7]
+    assert "loses its colour" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_the_natural_shape_is_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("L", (40, 20)).save(tmp_path / name, exif=exif)
+    assert open_source(tmp_path).shape == (40, 20, 1)
+
+
+def test_twelve_bit_files_share_one_range(tmp_path):
+    dim, bright = flat_images([819, 4095], np.uint16)
+    source = open_source(write_images(tmp_path, {"a.png": dim, "b.tif": bright, "c.png": 80}))
+    assert shades(source.load(GREY).train) == [51, 255, 80]
+    assert source.value_range == (0, 4095)
+    assert shades(load(tmp_path, value_range=(0, 819)).train) == [255, 255, 80]
+
+
+def test_all_bad_files_are_named_at_once_and_skipped_only_on_request(tmp_path, caplog):
+    whole = (write_images(tmp_path, {"cat/a.png": 1, "dog/z.png": 2}) / "cat/a.png").read_bytes()
+    bad = {"cat/cut.png": whole[:45], "dog/empty.jpg": b"", "eel/phone.HEIC": b"\0\0\0\x18ftypheic"}
+    write_images(tmp_path, bad)
+    with pytest.raises(LifelongError) as refusal:
+        load(tmp_path)
+    task = load(tmp_path, skip_bad=True)
+    assert (contents(task), task.class_names) == ([(1, "cat"), (2, "dog")], ("cat", "dog"))
+    for name in bad:
+        assert name in str(refusal.value) and name in caplog.text
+
+
+def test_skipping_cannot_leave_nothing(tmp_path):
+    with pytest.raises(LifelongError, match=r"a\.png: The file is empty"):
+        load(write_images(tmp_path, {"a.png": b""}), skip_bad=True)
+
+
+def test_evaluation_decodes_only_the_test_part(tmp_path):
+    source = open_source(write_images(tmp_path, {"train/a/bad.png": b"", "test/b/x.png": 5}))
+    task = source.load_test(GREY)
+    assert (len(task.train), task.class_names, contents(task, "test")) == (0, ("b",), [(5, "b")])
+
+
+def test_workers_keep_the_order_and_follow_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PIXELS_PER_JOB", 1)
+    for first in (0, 100):
+        expected = list(range(first, first + 2 * files.FEWEST_JOBS_FOR_WORKERS))
+        monkeypatch.chdir(write_images(tmp_path / str(first), {f"a/{n}.png": n for n in expected}))
+        task = load(Path())
+        assert (task.name, shades(task.train)) == (str(first), expected)
+
+
+def test_a_script_needs_neither_a_main_guard_nor_tensorflow(tmp_path):
+    folder = write_images(tmp_path / "set", {f"{n}.png": n for n in range(40)})
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys\n"
+        "from tf_lifelong.data import check, files\n"
+        "files.PIXELS_PER_JOB = 1\n"
+        "print('started', flush=True)\n"
+        "print(len(check.check_source(sys.argv[1]).task.train), 'tensorflow' in sys.modules)\n"
+    )
+    output = subprocess.check_output([sys.executable, script, folder], text=True)
+    assert output == "started\n36 False\n"
