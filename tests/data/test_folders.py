@@ -1,4 +1,5 @@
 import logging
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -184,3 +185,17 @@ def test_a_script_needs_neither_a_main_guard_nor_tensorflow(tmp_path):
     )
     output = subprocess.check_output([sys.executable, script, folder], text=True)
     assert output == "started\n36 False\n"
+
+
+def test_workers_end_when_the_reader_is_killed(tmp_path):
+    script = (
+        "import signal, sys\n"
+        "from tf_lifelong.data import files\n"
+        "from tf_lifelong.images import Preprocessing\n"
+        "shape = (128, 128, 3)\n"
+        "for _ in files.decode_files([(sys.argv[1], 0)] * 10_000, shape, Preprocessing(shape)):\n"
+        "    signal.raise_signal(signal.SIGKILL)\n"
+    )
+    command = [sys.executable, "-c", script, write_images(tmp_path, {"a.png": 0}) / "a.png"]
+    # The workers share the captured pipes, so this returns only once they have all ended.
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode == -signal.SIGKILL

@@ -1,6 +1,8 @@
 """Decode image files, on every core when there are enough of them."""
 
 import os
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -50,6 +52,8 @@ def decode_files(
         batch_size=1,
         max_nbytes=None,
         idle_worker_timeout=5,
+        initializer=_end_with_parent,
+        initargs=(os.getpid(),),
     )
     here = Path.cwd()
     return workers(delayed(_decode)(files[i : i + step], here, preprocessing) for i in starts)
@@ -72,6 +76,17 @@ def _decode(files: Sequence[tuple[str, int]], here: Path, preprocessing: Preproc
                 notes.paths.append(path)
                 notes.add(its_notes)
     return Batch(images[: len(labels)], np.array(labels, int), notes)
+
+
+def _end_with_parent(parent: int) -> None:
+    """Keep a worker from waiting for ever to hand its result to a process that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _quiet_pillow() -> warnings.catch_warnings:
