@@ -95,7 +95,8 @@ def distribution_precision_recall(
 
 
 def _covariance_factor(sample: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(sample - sample.mean(axis=0), mode="r") / math.sqrt(len(sample) - 1)
+    triangle = np.linalg.qr(sample - sample.mean(axis=0), mode="r")
+    return np.divide(triangle, math.sqrt(len(sample) - 1))
 
 
 def _random_blocks(size: int, count: int, rng: np.random.Generator) -> np.ndarray:

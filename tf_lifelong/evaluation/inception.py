@@ -1,0 +1,94 @@
+"""InceptionV3 with torchvision's ImageNet weights, ported onto the Keras architecture."""
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+
+from tf_lifelong.errors import LifelongError
+
+REPOSITORY = "timm/inception_v3.tv_in1k"
+INPUT_SHAPE = (299, 299, 3)
+
+Weights = Mapping[str, np.ndarray]
+
+
+def load_inception() -> keras.Model:
+    """Return the pretrained network. The first call downloads 95 MB."""
+    return port_inception(download_weights())
+
+
+def download_weights() -> Weights:
+    """Return the PyTorch arrays by name, from the Hugging Face Hub or its local cache."""
+    try:
+        from huggingface_hub import hf_hub_download
+        from safetensors.numpy import load_file
+    except ImportError as error:
+        raise LifelongError(
+            "The feature network 'inception' needs an extra: pip install 'tf-lifelong[inception]'. "
+            "Or choose 'classifier' or the path of an ONNX file."
+        ) from error
+    try:
+        return load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
+    except Exception as error:  # The Hub, its HTTP client and safetensors share no base class.
+        raise LifelongError(
+            f"The weights of {REPOSITORY} cannot be fetched from the Hugging Face Hub. "
+            f"'classifier' and ONNX files need no download. The cause: {error}"
+        ) from error
+
+
+def port_inception(weights: Weights) -> keras.Model:
+    """Return a float32 model from pixels in 0–255 to 2,048 pooled features and 1,000 logits."""
+    network = keras.applications.InceptionV3(weights=None, classifier_activation=None)
+    for layer in network.layers:
+        layer.dtype_policy = "float32"
+    _assign(network, weights)
+    outputs = [network.get_layer("avg_pool").output, network.output]
+    ported = keras.models.clone_model(
+        keras.Model(network.input, outputs),
+        clone_function=lambda layer: layer,
+        call_function=_call_as_pytorch_does,
+    )
+    image = keras.Input(INPUT_SHAPE, dtype="float32")
+    scaled = keras.layers.Rescaling(1 / 127.5, offset=-1, dtype="float32")(image)
+    ported.dtype_policy = "float32"
+    return keras.Model(image, ported(scaled))
+
+
+def _assign(network: keras.Model, weights: Weights) -> None:
+    units = zip(
+        _unit_names(weights),
+        _in_order_built(network, keras.layers.Conv2D),
+        _in_order_built(network, keras.layers.BatchNormalization),
+        strict=True,
+    )
+    for name, convolution, normalisation in units:
+        scale, offset, mean, variance = (
+            weights[f"{name}.bn.{part}"]
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        # Keras's normalisation has the same ε, but no γ here: γ(Wx − μ) = (γW)x − γμ.
+        convolution.set_weights([weights[f"{name}.conv.weight"].transpose(2, 3, 1, 0) * scale])
+        normalisation.set_weights([offset, mean * scale, variance])
+    network.get_layer("predictions").set_weights([weights["fc.weight"].T, weights["fc.bias"]])
+
+
+def _unit_names(weights: Weights) -> list[str]:
+    """Return the names of the convolution units, in the order in which Keras builds them."""
+    names = [key.removesuffix(".conv.weight") for key in weights if key.endswith(".conv.weight")]
+    # That order is alphabetical, except that a block's 5×5 branch comes before its 3×3 one.
+    return sorted(names, key=lambda name: name.replace("branch5x5", "branch2"))
+
+
+def _in_order_built(network: keras.Model, kind: type[keras.Layer]) -> list[keras.Layer]:
+    # `layers` is sorted by depth, which interleaves the branches; the names carry a counter.
+    layers = [layer for layer in network.layers if isinstance(layer, kind)]
+    return sorted(layers, key=lambda layer: (len(layer.name), layer.name))
+
+
+def _call_as_pytorch_does(layer: keras.Layer, *args: object, **kwargs: object) -> keras.KerasTensor:
+    if not isinstance(layer, keras.layers.AveragePooling2D):
+        return layer(*args, **kwargs)
+    # PyTorch counts the padding in an average, and TensorFlow does not.
+    padded = keras.layers.ZeroPadding2D(1, dtype="float32")(*args)
+    return keras.layers.AveragePooling2D(3, strides=1, dtype="float32")(padded)
