@@ -56,3 +56,7 @@ class Task:
     """May be empty."""
     bare_labels: bool = False
     """Whether the class names are only the decimal text of integer labels."""
+
+    def without_training(self) -> "Task":
+        """Return the task with only its test images."""
+        return replace(self, train=self.test.subset(slice(0)))

@@ -1,0 +1,6 @@
+"""Every setting, and the layers from which a run's settings are resolved."""
+
+from tf_lifelong.config.layers import amend, as_layer, dump, parse_assignments, read, resolve
+from tf_lifelong.config.settings import Config
+
+__all__ = ["Config", "amend", "as_layer", "dump", "parse_assignments", "read", "resolve"]

@@ -1,0 +1,164 @@
+"""Resolving settings: the defaults, then the preset, the method, the file and the options."""
+
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from tf_lifelong.config.settings import Config, Data, Gate, Section
+from tf_lifelong.errors import LifelongError, suggest
+
+Layer = Mapping[str, Any]
+"""Some settings, nested or with dotted keys."""
+
+_PER_SOURCE_DEFAULTS: Layer = {
+    **dict.fromkeys(("split", "dirichlet", "labels", "classes")),
+    "data": Data().model_dump(exclude={"background", "holdout"}),
+    "gate": Gate().model_dump(),
+}
+"""What was chosen for one source or one update, and must not carry over to the next."""
+
+
+def resolve(*layers: Layer) -> Config:
+    """Return the settings of a new run. Later layers win."""
+    given = _merge(layers)
+    chosen = _validate(given)
+    return _validate(_merge([*_bundled_layers(chosen.preset, chosen.method), given]))
+
+
+def amend(stored: Config, changes: Layer) -> Config:
+    """Return a stored model's settings with `changes`, which may not alter its networks."""
+    layers: list[Layer] = [stored.model_dump(), _PER_SOURCE_DEFAULTS]
+    if "preset" in changes:
+        # A preset's networks cannot replace the trained ones, so only its budget applies.
+        preset = resolve({"preset": changes["preset"], "method": stored.method})
+        budget = preset.training.model_dump(include={"epochs", "min_steps", "max_steps"})
+        layers.append({"training": budget})
+    amended = _validate(_merge([*layers, changes]))
+    before, after = (_flatten(config.model_dump()) for config in (stored, amended))
+    for key, value in before.items():
+        fixed = key.startswith("model.") or key in ("method", "shape", "data.background")
+        if fixed and after[key] != value:
+            raise LifelongError(f"{key} was fixed at {value!r} by the first task.")
+    return amended
+
+
+def as_layer(config: str | Path | Config | None) -> Layer:
+    """Return the settings in a YAML file or a `Config`."""
+    if isinstance(config, Config):
+        return config.model_dump()
+    return {} if config is None else read(config)
+
+
+def read(path: str | Path) -> Layer:
+    """Return the settings in a YAML file."""
+    try:
+        with Path(path).open("rb") as file:
+            settings = yaml.load(file, _UniqueKeyLoader)
+    except OSError as error:
+        raise LifelongError(f"Cannot read the configuration {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise LifelongError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(settings, dict | None):
+        raise LifelongError(f"{path} must hold `key: value` settings.")
+    return settings or {}
+
+
+def dump(config: Config) -> str:
+    """Return YAML that `read` and `resolve` turn back into `config`."""
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def parse_assignments(assignments: Iterable[str]) -> Layer:
+    """Return the settings in `KEY=VALUE` strings, whose values are YAML."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise LifelongError(f"A setting is KEY=VALUE; got {assignment!r}.")
+        try:
+            settings[key.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError as error:
+            raise LifelongError(f"Cannot read the value of {key}: {value!r}.") from error
+    return settings
+
+
+def describe_settings(section: type[Section] = Config, prefix: str = "") -> dict[str, str]:
+    """Return the description of every setting, by its dotted key."""
+    descriptions = {}
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            descriptions |= describe_settings(type(field.default), f"{prefix}{name}.")
+        else:
+            descriptions[prefix + name] = " ".join((field.description or "").split())
+    return descriptions
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would drop the earlier settings in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.YAMLError(f"{key.value!r} is repeated on line {key.start_mark.line + 1}")
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _bundled_layers(preset: str, method: str) -> tuple[Layer, Layer]:
+    bundled = yaml.safe_load(files(__package__).joinpath("presets.yaml").read_bytes())
+    return bundled["presets"][preset], bundled["methods"][method]
+
+
+def _flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in layer.items():
+        if isinstance(value, Mapping):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _merge(layers: Iterable[Layer]) -> dict[str, Any]:
+    known = describe_settings()
+    nested: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in _flatten(layer).items():
+            if key not in known:
+                _refuse_unknown(key, value, known)
+                continue
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested
+
+
+def _refuse_unknown(key: str, value: Any, known: Iterable[str]) -> None:
+    """Raise, unless `key` is a section with nothing under it."""
+    inside = [name for name in known if name.startswith(f"{key}.")]
+    if inside and value is None:
+        return
+    if inside:
+        raise LifelongError(f"{key!r} is a group of settings: {', '.join(inside)}.")
+    misplaced = [name for name in known if name.split(".")[-1] == key.split(".")[-1]]
+    hint = f"Did you mean {misplaced[0]!r}?" if misplaced else suggest(key, known)
+    raise LifelongError(f"Unknown setting {key!r}. {hint}")
+
+
+def _validate(settings: Layer) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise LifelongError(_explain(error.errors()[0])) from None
+
+
+def _explain(problem: ErrorDetails) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if not key:
+        return f"Bad settings: {problem['ctx']['error']}."
+    return f"Bad value for {key}: {problem['msg'].lower()}; got {problem['input']!r}."

@@ -1,0 +1,43 @@
+# What each preset and each method changes in the defaults of settings.py.
+presets:
+  fast:
+    model:
+      latent: 16
+      hidden: 128
+      generator_width: 16
+      classifier_widths: [32, 64]
+      classifier_pooling: false
+    training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.003, curve_points: 4}
+    prior: {components: 4}
+    wake: {every: 8}
+  standard: {}
+  best:
+    model:
+      latent: 64
+      hidden: 512
+      encoder_width: 32
+      generator_width: 64
+      classifier_widths: [64, 128, 256]
+    training: {epochs: 40, min_steps: 3000, max_steps: 40000, learning_rate: 0.001}
+    wake: {share: 0.5}
+
+methods:
+  vaegan: {}
+  joint: {}
+  triplet:
+    model: {class_input: false}
+    triplet: {weight: 1}
+  finetune: &without_replay
+    replay: {enabled: false}
+  ewc: *without_replay
+  vae-replay:
+    model: {class_input: false}
+    replay: {anchor: 0, labels: predicted}
+    prior: {components: 0}
+    dream: {kl_weight: 1}
+    classifier: {reconstructions: 0, distillation: 1}
+  gan-replay:
+    replay: {anchor: 0}
+    prior: {components: 0}
+    classifier: {reconstructions: 0}
+    wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}

@@ -1,0 +1,66 @@
+"""Finding, in a source, the test images of the tasks that a model learned from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tf_lifelong.data.base import TEST
+from tf_lifelong.data.curriculum import fingerprint, own_class_name, read_options
+from tf_lifelong.data.sources import SourceLike, open_source
+from tf_lifelong.data.task import UNLABELLED, Task
+from tf_lifelong.errors import LifelongError, suggest
+from tf_lifelong.evaluation.accuracy import true_classes
+from tf_lifelong.model.model import Model
+
+
+def tasks_to_test(model: Model, source: SourceLike, *, strict: bool = False) -> list[Task]:
+    """Return a source's test images, under the names of the tasks that they belong to.
+
+    A source that the model never learned is one task of its own name, or an error if `strict`.
+    """
+    whole = _test_images(model, source)
+    origin = next((r.source for r in model.records if r.name == whole.name), whole.name)
+    own_names = tuple(own_class_name(origin, name) for name in whole.class_names)
+    if set(own_names) & set(model.catalog.classes):
+        whole = replace(whole, class_names=own_names)
+    if whole.name in model.catalog.tasks:
+        return [whole]
+    if pieces := [i for i, record in enumerate(model.records) if record.source == whole.name]:
+        return _deal(model, whole, pieces)
+    if strict:
+        raise LifelongError(
+            f"The model has no task {whole.name!r}. {suggest(whole.name, model.catalog.tasks)} "
+            "Name a source's task as NAME=SOURCE."
+        )
+    return [whole]
+
+
+def _test_images(model: Model, source: SourceLike) -> Task:
+    opened = open_source(source, read_options(model.config))
+    if TEST not in opened.parts:
+        # The very images that the model trained on: only those held out then are a fair test.
+        task = opened.load(model.preprocessing)
+        origin = fingerprint(task)
+        for record in model.records:
+            if record.source_fingerprint == origin:
+                return replace(task, name=record.source).without_training()
+    return opened.load_test(model.preprocessing)
+
+
+def _deal(model: Model, whole: Task, task_ids: list[int]) -> list[Task]:
+    """Share each class's images among the tasks of a split, as its training images were."""
+    catalog, class_ids = model.catalog, true_classes(model.catalog, whole)
+    owner = np.full(len(class_ids), UNLABELLED)
+    for class_id in np.unique(class_ids[class_ids != UNLABELLED]):
+        pairs = (catalog.pair_classes == class_id) & np.isin(catalog.pair_tasks, task_ids)
+        if pairs.any():
+            members = np.flatnonzero(class_ids == class_id)
+            ends = np.cumsum(catalog.pair_images[pairs]) / catalog.pair_images[pairs].sum()
+            places = (np.arange(len(members)) + 0.5) / len(members)
+            owner[members] = catalog.pair_tasks[pairs][np.searchsorted(ends, places)]
+    pieces = [
+        replace(whole, name=catalog.tasks[task_id], test=whole.test.subset(owner == task_id))
+        for task_id in task_ids
+        if (owner == task_id).any()
+    ]
+    return pieces or [whole]

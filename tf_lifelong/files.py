@@ -1,0 +1,66 @@
+"""Writes that either finish or leave nothing behind, and names that stay text."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from tf_lifelong.errors import LifelongError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomically(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or a folder at, then flush it and rename it to `target`.
+
+    An existing file is replaced; an existing folder only if it is empty.
+    """
+    draft = target.with_name(f".{target.name}{PARTIAL_SUFFIX}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove(draft)
+        try:
+            yield draft
+            for path in [*draft.rglob("*"), draft]:
+                _flush(path)
+            draft.replace(target)
+            _flush(target.parent)
+        finally:
+            _remove(draft)
+    except OSError as error:
+        raise LifelongError(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+def write_text(target: Path, text: str) -> None:
+    """Replace `target` with `text` in one step."""
+    with atomically(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def as_file_name(name: str) -> str:
+    """Return `name` as one harmless path component; different names stay different."""
+    escaped = "".join(c if c.isalnum() or c in " -_" else quote(c, safe="") for c in name)
+    return escaped.replace(".", "%2E")
+
+
+def as_cell(text: str) -> str:
+    """Return `text` so that a spreadsheet does not take it for a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

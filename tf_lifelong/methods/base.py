@@ -1,0 +1,57 @@
+"""What a method is: stages, each of updates that alternate. It knows no files or devices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tf_lifelong.methods.batch import Batch
+from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.model.ensemble import Variables
+from tf_lifelong.noise import Noise
+
+Terms = dict[str, tf.Tensor]
+"""Named, weighted scalars whose sum is minimised. Each is a mean over this replica's rows."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Variables with one optimiser, which every update that lists them shares."""
+
+    name: str
+    variables: Variables
+    momentum: float = 0.9
+    rate: Callable[[tf.Tensor], tf.Tensor | float] = lambda progress: 1.0
+    """A factor on the learning rate, by progress through the stage."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """One gradient step on some weights."""
+
+    name: str
+    loss: Callable[[Batch, Noise], Terms]
+    weights: Sequence[Weights]
+    every: int = 1
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A number of steps, in each of which the updates run in order on one batch."""
+
+    name: str
+    steps: int
+    updates: Sequence[Update]
+    finish: Callable[[], None] = lambda: None
+
+
+class Method(ABC):
+    """A way to learn one task."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson
+
+    @abstractmethod
+    def stages(self) -> Sequence[Stage]:
+        """Return the stages. By the end of the last, the lesson's prior must have been fitted."""

@@ -1,0 +1,61 @@
+"""How a task's batches are made up, and how many there are."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf_lifelong.config import Config
+from tf_lifelong.config.settings import GRAIN
+from tf_lifelong.data.stream import class_emphasis
+from tf_lifelong.data.task import UNLABELLED
+from tf_lifelong.methods.batch import in_grains
+from tf_lifelong.model.catalog import Catalog
+
+_MIN_REPLAY_SHARE = 0.25
+_MAX_UNLABELLED_SHARE = 0.625
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Rows of the global batch, whose size is the same for every task."""
+
+    labelled: int
+    unlabelled: int
+    replay: int
+    steps: int
+    old_share: float
+    """The weight of the earlier tasks in the classifier's loss."""
+
+
+def pair_emphasis(catalog: Catalog) -> np.ndarray:
+    """Return the weight of each pair. A task without labels weighs as much as the average task."""
+    emphasis = np.ones(len(catalog.pairs))
+    for task_id in range(len(catalog.tasks)):
+        pairs = catalog.pair_tasks == task_id
+        emphasis[pairs] = class_emphasis(catalog.pair_images[pairs])
+    labelled = catalog.pair_classes != UNLABELLED
+    if labelled.any():
+        emphasis[~labelled] = emphasis[labelled].sum() / len(set(catalog.pair_tasks[labelled]))
+    return emphasis
+
+
+def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
+    """Return the budget of the catalog's last task, whose training images have `labels`."""
+    training, replay, old_share = config.training, 0, 0.0
+    old = catalog.pair_tasks < len(catalog.tasks) - 1
+    if config.replay.enabled and old.any():
+        old_share = float(np.average(old, weights=pair_emphasis(catalog)))
+        share = min(max(old_share, _MIN_REPLAY_SHARE), config.replay.max_share)
+        replay = min(in_grains(share * training.batch), training.batch - 2 * GRAIN)
+
+    real = training.batch - replay
+    unlabelled_share = float(np.mean(labels == UNLABELLED))
+    unlabelled = int(unlabelled_share * real)
+    if 0 < unlabelled_share < 1:
+        unlabelled = in_grains(min(unlabelled_share, _MAX_UNLABELLED_SHARE) * real)
+
+    # Counting half a batch as real whenever there is replay keeps a task's cost from growing.
+    steps = math.ceil(training.epochs * len(labels) / training.batch * (2 if replay else 1))
+    steps = min(max(steps, training.min_steps), training.max_steps)
+    return Budget(real - unlabelled, unlabelled, replay, steps, old_share)

@@ -1,0 +1,1 @@
+"""The networks, the prior, and the trained model that holds them."""

@@ -1,0 +1,38 @@
+"""Starting TensorFlow: late, since it takes seconds, and without its start-up chatter."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_STDERR = 2
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow quietly, unless the user has imported it or set its log level."""
+    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    # The native libraries print some notices before they read the log level.
+    with _native_stderr_discarded():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextmanager
+def _native_stderr_discarded() -> Iterator[None]:
+    sys.stderr.flush()
+    saved = os.dup(_STDERR)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), _STDERR)
+        yield
+    finally:
+        os.dup2(saved, _STDERR)
+        os.close(saved)

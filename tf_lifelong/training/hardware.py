@@ -1,0 +1,80 @@
+"""Choosing the distribution strategy, the precision and the compiler from the hardware."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import tensorflow as tf
+
+from tf_lifelong.config.settings import GRAIN, Training
+from tf_lifelong.errors import LifelongError
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
+_FIRST_BFLOAT16_GPU = (8, 0)
+
+
+@cache
+def default_strategy() -> tf.distribute.Strategy:
+    """Return a strategy over the workers in TF_CONFIG, or else over this machine's devices."""
+    if not os.environ.get("TF_CONFIG"):
+        return tf.distribute.MirroredStrategy()
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except (ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:
+        raise LifelongError(f"Cannot join the cluster in TF_CONFIG: {error}") from error
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    """Return whether this process is the one that writes."""
+    return bool(strategy.extended.should_checkpoint)
+
+
+def workers_agree(strategy: tf.distribute.Strategy, numbers: Sequence[int]) -> bool:
+    """Return whether every worker has the same `numbers`."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return True
+    everyone = strategy.gather(strategy.run(lambda: tf.constant([numbers])), axis=0)
+    return bool(tf.reduce_all(everyone == numbers))
+
+
+def require_even_shares(strategy: tf.distribute.Strategy) -> None:
+    """Raise unless the replicas can share each part of a batch evenly."""
+    if GRAIN % strategy.num_replicas_in_sync:
+        raise LifelongError(
+            f"The number of devices must divide {GRAIN}; got {strategy.num_replicas_in_sync}. "
+            "Hide some with CUDA_VISIBLE_DEVICES."
+        )
+
+
+def dtype_policy(settings: Training) -> str:
+    """Return the Keras policy to train under. Weights are float32 under either."""
+    mixed = _has_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16"
+    return "mixed_bfloat16" if mixed else "float32"
+
+
+@contextmanager
+def compilation(settings: Training) -> Iterator[None]:
+    """Let XLA compile what it can of the step, on GPUs; it slows convolutions down on CPUs.
+
+    Clustering, unlike `jit_compile`, steps around the augmentation ops, which XLA lacks.
+    """
+    before = tf.config.optimizer.get_jit()
+    wanted = settings.xla and tf.config.list_logical_devices("GPU")
+    tf.config.optimizer.set_jit("autoclustering" if wanted else before)
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_jit(before)
+
+
+def _has_bfloat16() -> bool:
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        return all(d.get("compute_capability", (0, 0)) >= _FIRST_BFLOAT16_GPU for d in details)
+    # Without oneDNN, bfloat16 convolutions are emulated and some twenty times slower.
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" or not _CPU_INFO.exists():
+        return False
+    return not _BFLOAT16_FLAGS.isdisjoint(_CPU_INFO.read_text().split())

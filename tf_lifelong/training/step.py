@@ -1,0 +1,72 @@
+"""One training step of a stage, traced once and run on every replica."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tf_lifelong.methods.base import Stage, Terms, Update
+from tf_lifelong.methods.batch import Batch
+from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.model.ensemble import Variables
+from tf_lifelong.noise import Noise, replica_count
+from tf_lifelong.training.optimizer import Adam, learning_rate
+
+
+class Step:
+    """Makes a batch, and runs on it each update that is due."""
+
+    def __init__(self, strategy: tf.distribute.Strategy, lesson: Lesson, stage: Stage) -> None:
+        self._strategy, self._lesson, self._stage = strategy, lesson, stage
+        groups = {weights.name: weights for update in stage.updates for weights in update.weights}
+        with strategy.scope():
+            self._optimizers = {name: Adam(weights) for name, weights in groups.items()}
+        self._prepare = self._distributed(self._batch)
+        self._updates = [self._distributed(partial(self._descend, u)) for u in stage.updates]
+
+    @property
+    def state(self) -> Variables:
+        """The optimisers' variables, by name."""
+        return {
+            f"{group}/{name}": variable
+            for group, optimizer in self._optimizers.items()
+            for name, variable in optimizer.state.items()
+        }
+
+    def __call__(self, index: int, images: tf.Tensor, class_ids: tf.Tensor) -> dict[str, float]:
+        """Take the stage's step `index` on a global batch, and return the terms of its losses."""
+        step, terms = tf.constant(index), {}
+        batch = self._prepare(step, images, class_ids)
+        for update, descend in zip(self._stage.updates, self._updates, strict=True):
+            if index % update.every == 0:
+                terms |= self._strategy.experimental_local_results(descend(step, batch))[0]
+        return {name: float(value) for name, value in terms.items()}
+
+    def _distributed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def on_replicas(*args: Any) -> Any:
+            return self._strategy.run(tf.autograph.experimental.do_not_convert(function), args)
+
+        return tf.function(on_replicas, autograph=False)
+
+    def _noise(self, purpose: str, step: tf.Tensor) -> Noise:
+        lesson = self._lesson
+        return Noise(f"{lesson.config.seed}/{lesson.task_id}/{self._stage.name}/{purpose}", step)
+
+    def _batch(self, step: tf.Tensor, images: tf.Tensor, class_ids: tf.Tensor) -> Batch:
+        progress = tf.cast(step, tf.float32) / self._stage.steps
+        return self._lesson.batch(images, class_ids, progress, self._noise("batch", step))
+
+    def _descend(self, update: Update, step: tf.Tensor, batch: Batch) -> Terms:
+        variables = {k: v for weights in update.weights for k, v in weights.variables.items()}
+        with tf.GradientTape() as tape:
+            terms = update.loss(batch, self._noise(update.name, step))
+            loss = tf.add_n(list(terms.values()))
+        gradients = {k: g for k, g in tape.gradient(loss, variables).items() if g is not None}
+        if replica_count() > 1:
+            replicas = tf.distribute.get_replica_context()
+            gradients, terms = replicas.all_reduce(tf.distribute.ReduceOp.MEAN, (gradients, terms))
+        rate = learning_rate(self._lesson.config.training, batch.progress)
+        for weights in update.weights:
+            self._optimizers[weights.name].apply(gradients, rate * weights.rate(batch.progress))
+        return terms
