@@ -1,0 +1,24 @@
+"""Small settings and data, so that a real training run takes seconds."""
+
+import numpy as np
+
+from tf_lifelong.data.sources import SAMPLES
+
+TINY = {
+    "preset": "fast",
+    "model": {"latent": 4, "hidden": 16, "encoder_width": 4, "generator_width": 4},
+    "model.classifier_widths": [4, 8],
+    "training": {"max_steps": 6, "batch": 32, "precision": "float32", "curve_points": 2},
+    "wake.every": 2,
+}
+
+
+def sample(name, classes=range(10), per_class=40):
+    """Return real images of some classes of a bundled sample, as the arrays of an .npz file."""
+    with np.load(SAMPLES[f"sample:{name}"]) as whole:
+        arrays = {"class_names": whole["class_names"]}
+        for part in ("train", "test"):
+            images, labels = whole[f"x_{part}"], whole[f"y_{part}"]
+            rows = np.concatenate([np.flatnonzero(labels == c)[:per_class] for c in classes])
+            arrays |= {f"x_{part}": images[rows], f"y_{part}": labels[rows]}
+    return arrays
