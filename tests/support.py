@@ -6,8 +6,8 @@ from tf_lifelong.data.sources import SAMPLES
 
 TINY = {
     "preset": "fast",
-    "model": {"latent": 4, "hidden": 16, "encoder_width": 4, "generator_width": 4},
-    "model.classifier_widths": [4, 8],
+    "model": {"latent": 4, "hidden": 16}
+    | {network: {"coarse": [8]} for network in ("encoder", "classifier", "generator", "critic")},
     "training": {"max_steps": 6, "batch": 32, "precision": "float32", "curve_points": 2},
     "wake.every": 2,
 }

@@ -1,5 +1,6 @@
 """Starting TensorFlow: late, since it takes seconds, and without its start-up chatter."""
 
+import gc
 import logging
 import os
 import sys
@@ -18,11 +19,24 @@ def start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     # The native libraries print some notices before they read the log level.
-    with _native_stderr_discarded():
+    with _native_stderr_discarded(), collector_paused():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep the garbage collector from scanning, over and over, what a large import creates."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -25,9 +25,9 @@ _PER_SOURCE_DEFAULTS: Layer = {
 
 def resolve(*layers: Layer) -> Config:
     """Return the settings of a new run. Later layers win."""
-    given = _merge(layers)
-    chosen = _validate(given)
-    return _validate(_merge([*_bundled_layers(chosen.preset, chosen.method), given]))
+    defaults = Config().model_dump()
+    chosen = _validate(_merge([defaults, *layers]))
+    return _validate(_merge([defaults, *_bundled_layers(chosen.preset, chosen.method), *layers]))
 
 
 def amend(stored: Config, changes: Layer) -> Config:
@@ -133,8 +133,11 @@ def _merge(layers: Iterable[Layer]) -> dict[str, Any]:
             if key not in known:
                 _refuse_unknown(key, value, known)
                 continue
-            section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
+            *path, name = key.split(".")
+            section = nested
+            for step in path:
+                section = section.setdefault(step, {})
+            section[name] = value
     return nested
 
 

@@ -4,9 +4,9 @@ presets:
     model:
       latent: 16
       hidden: 128
-      generator_width: 16
-      classifier_widths: [32, 64]
-      classifier_pooling: false
+      encoder: {coarse: [32]}
+      classifier: {fine: [], coarse: [64]}
+      generator: {coarse: [32]}
     training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.003, curve_points: 4}
     prior: {components: 4}
     wake: {every: 8}
@@ -15,9 +15,10 @@ presets:
     model:
       latent: 64
       hidden: 512
-      encoder_width: 32
-      generator_width: 64
-      classifier_widths: [64, 128, 256]
+      encoder: {fine: [32], coarse: [64, 64]}
+      classifier: {fine: [64, 128], coarse: [128, 128]}
+      generator: {fine: [64, 32], coarse: [128, 128]}
+      critic: {fine: [32], coarse: [64]}
     training: {epochs: 40, min_steps: 3000, max_steps: 40000, learning_rate: 0.001}
     wake: {share: 0.5}
 

@@ -77,6 +77,15 @@ class Data(Section):
     """Where TFDS keeps its datasets."""
 
 
+class Widths(Section):
+    """The channels of a network's convolutions."""
+
+    fine: tuple[PositiveInt, ...] = ()
+    """The layers on the fine grid, of up to 16 × 16 cells."""
+    coarse: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+    """The layers on the coarse grid, of up to 8 × 8 cells."""
+
+
 class Architecture(Section):
     """The networks. Fixed by the first task."""
 
@@ -84,14 +93,10 @@ class Architecture(Section):
     """The size of z."""
     hidden: PositiveInt = 256
     """The width of the dense layers."""
-    encoder_width: PositiveInt = 16
-    """Channels in the first convolution of the encoder and of the critic."""
-    generator_width: PositiveInt = 32
-    """Channels before the last convolution of the generator."""
-    classifier_widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 64, 128)
-    """Channels in each convolution of the classifier."""
-    classifier_pooling: bool = True
-    """Downsample by max-pooling, which is more accurate, instead of by strides, which is faster."""
+    encoder: Widths = Widths(coarse=(32, 32))
+    classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
+    generator: Widths = Widths(coarse=(64, 64))
+    critic: Widths = Widths(coarse=(32,))
     class_input: bool = True
     """Give the generator the class."""
     conditional_critic: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from tf_lifelong.model.networks import Shape
+from tf_lifelong.images import Shape
 
 _PIXELS_PER_BATCH = 2**17
 

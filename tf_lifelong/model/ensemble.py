@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tf_lifelong.config.settings import Architecture
 from tf_lifelong.model.catalog import Catalog
-from tf_lifelong.model.networks import Classifier, Critic, Encoder, Generator, Shape
+from tf_lifelong.model.networks import Classifier, Critic, Encoder, Generator
+from tf_lifelong.images import Shape
 from tf_lifelong.storage import Arrays
 
 Variables = dict[str, tf.Variable]

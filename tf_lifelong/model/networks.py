@@ -1,4 +1,9 @@
-"""The four networks. Images enter as floats in 0–1, and every output is float32."""
+"""The four networks. Images enter as floats in 0–1, and every output is float32.
+
+Convolutions run on a coarse grid of at most 8 × 8 cells, and optionally on a fine grid of twice
+that. Patches of pixels are folded into the channels of a cell, and unfolded at the end. On a CPU
+that is several times faster than strided convolutions, and the cost barely grows with the image.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,24 +12,28 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from tf_lifelong.config.settings import Architecture
+from tf_lifelong.config.settings import Architecture, Widths
+from tf_lifelong.images import Shape
 
-Shape = tuple[int, int, int]
-
-_COARSEST_SIDE = 8
-_CLASSIFIER_SIDE = 32
+_COARSE_SIDE = 8
+_MIN_CELL = 4
 _MIN_STDDEV = 1e-3
 
 
-def halvings(shape: Shape, side: int) -> int:
-    """Return how often an image must be halved for its longer side to be at most `side`."""
-    return max(0, math.ceil(math.log2(max(shape[:2]) / side)))
+def _cell_size(shape: Shape) -> int:
+    """Return the side, in pixels, of a cell of the coarse grid."""
+    return max(_MIN_CELL, 2 * math.ceil(max(shape[:2]) / (2 * _COARSE_SIDE)))
 
 
-def _pyramid(shape: Shape, width: int) -> list[int]:
-    """Return the channels at each resolution, from half the image's down to the coarsest."""
-    levels = max(2, halvings(shape, _COARSEST_SIDE))
-    return [width * min(2**level, 4) for level in range(levels)]
+def _flatten(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, (-1, math.prod(x.shape[1:])))
+
+
+def _convolutions(widths: tuple[int, ...], name: str, dtype: str) -> list[layers.Layer]:
+    return [
+        layers.Conv2D(width, 3, padding="same", name=f"{name}{index}", dtype=dtype)
+        for index, width in enumerate(widths)
+    ]
 
 
 class _Table(layers.Layer):
@@ -61,31 +70,34 @@ class Head(_Table):
 
 
 class Trunk(layers.Layer):
-    """Convolutions that each halve the image, then a dense layer."""
+    """Turns images into features."""
 
     def __init__(
-        self, strided: list[int], pooled: list[int], hidden: int, *, leaky: bool = False, dtype: str
+        self, shape: Shape, widths: Widths, hidden: int, dtype: str, *, leaky: bool = False
     ) -> None:
         super().__init__(name="trunk", dtype=dtype)
+        cell = _cell_size(shape)
+        self.patch = cell // 2 if widths.fine else cell
+        self.margins = tuple(-side % cell for side in shape[:2])
         self.activation = tf.nn.leaky_relu if leaky else tf.nn.relu
-        self.strided = [
-            layers.Conv2D(width, 3 if i else 4, 2, "same", name=f"strided{i}", dtype=dtype)
-            for i, width in enumerate(strided)
-        ]
-        self.pooled = [
-            layers.Conv2D(width, 3, 1, "same", name=f"pooled{i}", dtype=dtype)
-            for i, width in enumerate(pooled)
-        ]
+        self.fine = _convolutions(widths.fine, "fine", dtype)
+        self.coarse = _convolutions(widths.coarse, "coarse", dtype)
         self.dense = layers.Dense(hidden, name="dense", dtype=dtype)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = 2 * images - 1
-        for convolution in self.strided:
+        if any(self.margins):
+            x = tf.pad(x, [(0, 0), (0, self.margins[0]), (0, self.margins[1]), (0, 0)])
+        x = tf.nn.space_to_depth(x, self.patch)
+        for convolution in self.fine:
+            x = convolution(x)
+            if convolution is self.fine[-1]:
+                # Pooling first gives the same result, and leaves a quarter as much to activate.
+                x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+            x = self.activation(x)
+        for convolution in self.coarse:
             x = self.activation(convolution(x))
-        for convolution in self.pooled:
-            # Pooling first gives the same result, and leaves a quarter as much to activate.
-            x = self.activation(tf.nn.max_pool2d(convolution(x), 2, 2, "SAME"))
-        return self.activation(self.dense(tf.reshape(x, (-1, math.prod(x.shape[1:])))))
+        return self.activation(self.dense(_flatten(x)))
 
 
 class Encoder(keras.Model):
@@ -93,7 +105,7 @@ class Encoder(keras.Model):
 
     def __init__(self, plan: Architecture, shape: Shape, dtype: str) -> None:
         super().__init__(name="encoder", dtype=dtype)
-        self.trunk = Trunk(_pyramid(shape, plan.encoder_width), [], plan.hidden, dtype=dtype)
+        self.trunk = Trunk(shape, plan.encoder, plan.hidden, dtype)
         self.mean = layers.Dense(plan.latent, name="mean", dtype="float32")
         self.spread = layers.Dense(plan.latent, name="spread", dtype="float32")
 
@@ -118,10 +130,7 @@ class Classifier(keras.Model):
         self, plan: Architecture, shape: Shape, classes: int, tasks: int, dtype: str
     ) -> None:
         super().__init__(name="classifier", dtype="float32")
-        widths = list(plan.classifier_widths)
-        stem = widths[:1] * halvings(shape, _CLASSIFIER_SIDE)
-        strided, pooled = (stem, widths) if plan.classifier_pooling else (stem + widths, [])
-        self.trunk = Trunk(strided, pooled, plan.hidden, dtype=dtype)
+        self.trunk = Trunk(shape, plan.classifier, plan.hidden, dtype)
         self.class_head = Head(classes, plan.hidden, name="classes")
         self.task_head = Head(tasks, plan.hidden, name="tasks")
         self.from_latent = None
@@ -138,19 +147,6 @@ class Classifier(keras.Model):
         """Return the logits of q(a|z)."""
         assert self.from_latent is not None
         return self.task_head(self.from_latent(z))
-
-
-class Upsample(layers.Layer):
-    """Doubles the resolution, faster than a transposed convolution does."""
-
-    def __init__(self, width: int, activation: str | None, *, name: str, dtype: str) -> None:
-        super().__init__(name=name, dtype=dtype)
-        self.convolution = layers.Conv2D(
-            4 * width, 3, padding="same", activation=activation, name="convolution", dtype=dtype
-        )
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.depth_to_space(self.convolution(x), 2)
 
 
 class Conditioning(layers.Layer):
@@ -172,27 +168,29 @@ class Generator(keras.Model):
         self, plan: Architecture, shape: Shape, classes: int, tasks: int, dtype: str
     ) -> None:
         super().__init__(name="generator", dtype=dtype)
-        *finer, coarsest = widths = _pyramid(shape, plan.generator_width)
         self.height, self.width, channels = shape
-        self.grid = (*(math.ceil(side / 2 ** len(widths)) for side in shape[:2]), coarsest)
+        cell, (first, *coarse), fine = _cell_size(shape), plan.generator.coarse, plan.generator.fine
+        self.patch = cell // 2 if fine else cell
+        self.grid = (*(math.ceil(side / cell) for side in shape[:2]), first)
         self.conditioning = Conditioning(classes * plan.class_input, tasks, plan.hidden, dtype)
+        # The first fine layer is computed on the coarse grid, four cells at a time.
+        widths = (*coarse, *(4 * width for width in fine[:1]), *fine[1:], self.patch**2 * channels)
+        self.unfold_after = 2 + len(coarse) if fine else None
         self.stack = [
             layers.Dense(plan.hidden, name="entry", dtype=dtype),
-            layers.Dense(math.prod(self.grid), "relu", name="spread", dtype=dtype),
-            *(Upsample(w, "relu", name=f"up{i}", dtype=dtype) for i, w in enumerate(finer[::-1])),
-            Upsample(channels, None, name="pixels", dtype=dtype),
+            layers.Dense(math.prod(self.grid), name="spread", dtype=dtype),
+            *_convolutions(widths, "convolution", dtype),
         ]
 
     def call(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-        logits = self._run(z, c, a, len(self.stack))
+        logits = tf.nn.depth_to_space(self.stack[-1](self._run(z, c, a, -1)), self.patch)
         if logits.shape[1:3] != (self.height, self.width):
             logits = logits[:, : self.height, : self.width]
         return tf.cast(logits, tf.float32)
 
     def common(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
         """Return the common latent space: the flattened output of the first `depth` layers."""
-        x = self._run(z, c, a, depth)
-        return tf.cast(tf.reshape(x, (-1, math.prod(x.shape[1:]))), tf.float32)
+        return tf.cast(_flatten(self._run(z, c, a, depth)), tf.float32)
 
     def cut(self, depth: int) -> tuple[list[layers.Layer], list[layers.Layer]]:
         """Return the layers in front of the common latent space, and those behind it."""
@@ -201,8 +199,12 @@ class Generator(keras.Model):
     def _run(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
         entry, *rest = self.stack[:depth]
         x = tf.nn.relu(entry(z) + self.conditioning(c, a))
-        for index, layer in enumerate(rest):
-            x = layer(x) if index else tf.reshape(layer(x), (-1, *self.grid))
+        for index, layer in enumerate(rest, start=1):
+            x = tf.nn.relu(layer(x))
+            if index == 1:
+                x = tf.reshape(x, (-1, *self.grid))
+            if index == self.unfold_after:
+                x = tf.nn.depth_to_space(x, 2)
         return x
 
 
@@ -215,7 +217,7 @@ class Critic(keras.Model):
     ) -> None:
         super().__init__(name="critic", dtype="float32")
         hidden = math.ceil(plan.hidden / 2)
-        self.trunk = Trunk(_pyramid(shape, plan.encoder_width), [], hidden, leaky=True, dtype=dtype)
+        self.trunk = Trunk(shape, plan.critic, hidden, dtype, leaky=True)
         self.score = layers.Dense(1, use_bias=False, name="score", dtype="float32")
         given = plan.conditional_critic
         self.conditioning = Conditioning(classes * given, tasks * given, hidden, "float32")
