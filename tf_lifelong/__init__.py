@@ -10,19 +10,44 @@ from tf_lifelong.errors import DivergedError, ForgettingError, LifelongError
 from tf_lifelong.runtime import start_tensorflow
 
 if TYPE_CHECKING:
+    from tf_lifelong.api.checking import check
+    from tf_lifelong.api.deployment import export, serve
+    from tf_lifelong.api.evaluating import evaluate
     from tf_lifelong.api.learning import learn
     from tf_lifelong.api.loading import load
+    from tf_lifelong.api.reporting import report
     from tf_lifelong.api.training import train
+    from tf_lifelong.deploy.client import Client
     from tf_lifelong.model.model import Model
 
 _HOMES = {
     "train": "api.training",
     "learn": "api.learning",
     "load": "api.loading",
+    "check": "api.checking",
+    "evaluate": "api.evaluating",
+    "report": "api.reporting",
+    "export": "api.deployment",
+    "serve": "api.deployment",
+    "Client": "deploy.client",
     "Model": "model.model",
 }
 
-__all__ = ["DivergedError", "ForgettingError", "LifelongError", "Model", "learn", "load", "train"]
+__all__ = [
+    "Client",
+    "DivergedError",
+    "ForgettingError",
+    "LifelongError",
+    "Model",
+    "check",
+    "evaluate",
+    "export",
+    "learn",
+    "load",
+    "report",
+    "serve",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """What a model returns, and the files that these results are saved as."""
 
 import csv
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from PIL import Image
 
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.files import as_cell, as_file_name, atomically
-from tf_lifelong.pictures import save_png, tile
+from tf_lifelong.pictures import save_png, sheet, tile
 from tf_lifelong.storage import write_arrays
 
 
@@ -41,6 +42,11 @@ class Encoding:
     def latents(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The arguments of `decode`."""
         return self.z, self.class_probs, self.task_probs
+
+    @property
+    def informative_latents(self) -> list[int]:
+        """The coordinates of z, from the one that these images determine most tightly."""
+        return np.log(self.z_stddev).mean(axis=0).argsort().tolist()
 
     def save(self, out: str | Path) -> None:
         """Write an .npz or a .csv file."""
@@ -100,6 +106,15 @@ class Samples:
                 folder = draft / as_file_name(self.task[index]) / as_file_name(self.label[index])
                 folder.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(image.squeeze()).save(folder / f"{index:06}.png")
+
+
+def save_rows(rows: Mapping[str, np.ndarray], out: Path) -> None:
+    """Write rows of images as a captioned .png sheet, or one after another as `x` in an .npz."""
+    if out.suffix.lower() == ".png":
+        save_png(sheet(rows), out)
+        return
+    with atomically(out) as draft:
+        write_arrays(draft, {"x": np.concatenate(list(rows.values()))})
 
 
 def require_suffix(out: Path, *suffixes: str) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tf_lifelong import config as configuration
+from tf_lifelong.api.evaluating import open_tests
 from tf_lifelong.api.loading import ModelLike, load
 from tf_lifelong.data.curriculum import Assignment, plan, read_options
 from tf_lifelong.data.sources import Source, SourceLike, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import ForgettingError, LifelongError
+from tf_lifelong.evaluation.summary import retention_by_task
 from tf_lifelong.runs import Run
 
 if TYPE_CHECKING:
@@ -57,9 +59,10 @@ def learn(
     if config.method == "joint" or config.split:
         raise LifelongError("learn adds one task without the old data, so not by joint or split.")
     opened = open_source(source, read_options(config, name))
+    reading = config.data.model_dump(include={"skip_bad", "tfds_dir"})
+    old = open_tests(previous, tests, reading, strict=True) if tests else []
 
     from tf_lifelong.api.outputs import write_outputs
-    from tf_lifelong.evaluation.matching import tasks_to_test
     from tf_lifelong.training.session import open_session
 
     with open_session(config, run, progress, strategy) as session:
@@ -67,8 +70,7 @@ def learn(
             raise LifelongError(f"Another process has just added a version to {run.root}.")
         updated = previous
         if assignment := _assign(session, previous, opened):
-            old = [task for test in tests for task in tasks_to_test(previous, test, strict=True)]
-            watched = [*old, assignment.task]
+            watched = [*(task for _, task in old), assignment.task]
             updated = _update(session, previous, assignment, watched, accept_forgetting)
         if session.output:
             write_outputs(session.output, updated)
@@ -93,16 +95,18 @@ def _update(
     watched: Sequence[Task],
     accept_forgetting: bool,
 ) -> "Model":
-    from tf_lifelong.evaluation.retention import kept_by_task
-
     aside = session.run and session.run.rejected(session.attempt_key(previous, assignment))
     if aside and aside.exists():
         updated = load(aside)
     else:
         updated = session.teach(previous, assignment, watched)
 
-    kept, least = kept_by_task(updated.records[-1].retention), session.config.gate.min_retention
-    lost = ", ".join(f"{share:.0%} of {task!r}" for task, share in kept.items() if share < least)
+    estimates, least = retention_by_task(updated.records), session.config.gate.min_retention
+    lost = ", ".join(
+        f"{estimate.kept:.0f}% of {task!r}"
+        for task, estimate in estimates.items()
+        if estimate.kept < 100 * least
+    )
     if not lost or accept_forgetting:
         session.store(updated)
         if session.output and aside and aside.exists():

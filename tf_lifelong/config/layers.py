@@ -87,6 +87,11 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
     return settings
 
 
+def require_known(layer: Layer) -> None:
+    """Raise if a key is not a setting."""
+    _merge([layer])
+
+
 def describe_settings(section: type[Section] = Config, prefix: str = "") -> dict[str, str]:
     """Return the description of every setting, by its dotted key."""
     descriptions = {}

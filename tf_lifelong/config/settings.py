@@ -95,7 +95,7 @@ class Architecture(Section):
     """The width of the dense layers."""
     encoder: Widths = Widths(coarse=(32, 32))
     classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
-    generator: Widths = Widths(coarse=(64, 64))
+    generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
     class_input: bool = True
     """Give the generator the class."""
@@ -135,8 +135,8 @@ class Replay(Section):
 
     enabled: bool = True
     """Without replay the model forgets."""
-    max_share: ProperShare = 0.625
-    """Replay's share of a batch follows the old classes' share of all classes, up to this."""
+    max_share: Share = 0.625
+    """Replay's share of a batch is this times the old classes' share of all classes."""
     anchor: NonNegativeFloat = 1.0
     """The weight that holds the generator to its previous output at the same z. At 0, replay is
     autoencoded like real data."""

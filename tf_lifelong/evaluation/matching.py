@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from tf_lifelong.data.base import TEST
-from tf_lifelong.data.curriculum import fingerprint, own_class_name, read_options
-from tf_lifelong.data.sources import SourceLike, open_source
+from tf_lifelong.data.curriculum import fingerprint, own_class_name
+from tf_lifelong.data.scenarios import hold_out
+from tf_lifelong.data.sources import Source
 from tf_lifelong.data.task import UNLABELLED, Task
 from tf_lifelong.errors import LifelongError, suggest
 from tf_lifelong.evaluation.accuracy import true_classes
 from tf_lifelong.model.model import Model
 
 
-def tasks_to_test(model: Model, source: SourceLike, *, strict: bool = False) -> list[Task]:
+def tasks_to_test(model: Model, source: Source, strict: bool) -> list[Task]:
     """Return a source's test images, under the names of the tasks that they belong to.
 
     A source that the model never learned is one task of its own name, or an error if `strict`.
@@ -35,14 +36,16 @@ def tasks_to_test(model: Model, source: SourceLike, *, strict: bool = False) -> 
     return [whole]
 
 
-def _test_images(model: Model, source: SourceLike) -> Task:
-    opened = open_source(source, read_options(model.config))
-    if TEST not in opened.parts:
+def _test_images(model: Model, opened: Source) -> Task:
+    validation = model.config.data.validation
+    if validation or TEST not in opened.parts:
         # The very images that the model trained on: only those held out then are a fair test.
         task = opened.load(model.preprocessing)
         origin = fingerprint(task)
         for record in model.records:
             if record.source_fingerprint == origin:
+                if validation:
+                    task = hold_out(task, validation, model.config.seed)
                 return replace(task, name=record.source).without_training()
     return opened.load_test(model.preprocessing)
 

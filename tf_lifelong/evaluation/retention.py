@@ -3,10 +3,6 @@
 This detects collapse. It cannot see the loss of anything that the generator never learned.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
-from statistics import fmean
-
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Split
@@ -50,14 +46,6 @@ def estimate_retention(previous: Model, updated: Model) -> tuple[Retention, ...]
             )
         )
     return tuple(estimates)
-
-
-def kept_by_task(estimates: Sequence[Retention]) -> dict[str, float]:
-    """Return the mean share that the update kept of each task's classes."""
-    shares = defaultdict(list)
-    for estimate in estimates:
-        shares[estimate.task].append(estimate.kept)
-    return {task: fmean(kept) for task, kept in shares.items()}
 
 
 def _scores(judge: Model, images: np.ndarray, pairs: np.ndarray) -> np.ndarray:

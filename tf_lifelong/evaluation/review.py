@@ -13,7 +13,7 @@ from tf_lifelong.model.model import Model
 
 logger = logging.getLogger(__name__)
 
-_COPY_PROBES = 200
+_COPY_PROBES = 100
 _COPY_REFERENCE_PIXELS = 2**26
 _COPY_WARNING_PERCENT = 5
 

@@ -12,7 +12,7 @@ from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.methods.batch import in_grains
 from tf_lifelong.model.catalog import Catalog
 
-_MIN_REPLAY_SHARE = 0.25
+_MIN_REPLAY_SHARE = 0.2
 _MAX_UNLABELLED_SHARE = 0.625
 
 
@@ -46,7 +46,7 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
     old = catalog.pair_tasks < len(catalog.tasks) - 1
     if config.replay.enabled and old.any():
         old_share = float(np.average(old, weights=pair_emphasis(catalog)))
-        share = min(max(old_share, _MIN_REPLAY_SHARE), config.replay.max_share)
+        share = max(old_share * config.replay.max_share, _MIN_REPLAY_SHARE)
         replay = min(in_grains(share * training.batch), training.batch - 2 * GRAIN)
 
     real = training.batch - replay

@@ -51,7 +51,9 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         terms["class"] = (1 - old_share) * tf.reduce_mean(new_loss)
     if lesson.classes.any() and redrawn:
         logits = losses.restrict(verdict.class_logits[: count(real)], lesson.classes)
-        terms["class_real"] = settings.real_weight * tf.reduce_mean(losses.cross_entropy(real.c, logits))
+        terms["class_real"] = settings.real_weight * tf.reduce_mean(
+            losses.cross_entropy(real.c, logits)
+        )
     if lesson.classes.any() and lesson.budget.unlabelled and settings.consistency:
         unlabelled = batch.real.images[count(labelled) :]
         terms["consistency"] = settings.consistency * _consistency(lesson, unlabelled, noise)
@@ -59,10 +61,18 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         replay = batch.replay._replace(images=images[old])
         terms |= _remember(lesson, replay, take(verdict, old))
         if settings.distil_new:
-            t = tf.nest.map_structure(tf.stop_gradient, lesson.teacher.classifier(images[: count(real)]))
-            terms["lwf"] = settings.distil_new * tf.reduce_mean(losses.distillation(t.class_logits, verdict.class_logits[: count(real)], settings.temperature))
+            t = tf.nest.map_structure(
+                tf.stop_gradient, lesson.teacher.classifier(images[: count(real)])
+            )
+            terms["lwf"] = settings.distil_new * tf.reduce_mean(
+                losses.distillation(
+                    t.class_logits, verdict.class_logits[: count(real)], settings.temperature
+                )
+            )
             if settings.feature_new:
-                terms["fnew"] = settings.feature_new * tf.reduce_mean(_drift(t.features, verdict.features[: count(real)]))
+                terms["fnew"] = settings.feature_new * tf.reduce_mean(
+                    _drift(t.features, verdict.features[: count(real)])
+                )
     return terms
 
 

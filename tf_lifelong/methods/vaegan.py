@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tf_lifelong.methods.base import Stage, Terms
-from tf_lifelong.methods.vae import Vae
 from tf_lifelong.methods.batch import Batch
 from tf_lifelong.methods.triplets import separate
+from tf_lifelong.methods.vae import Vae
 from tf_lifelong.methods.wake import Wake
 from tf_lifelong.noise import Noise
 

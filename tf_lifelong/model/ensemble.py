@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_lifelong.config.settings import Architecture
+from tf_lifelong.images import Shape
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.networks import Classifier, Critic, Encoder, Generator
-from tf_lifelong.images import Shape
 from tf_lifelong.storage import Arrays
 
 Variables = dict[str, tf.Variable]
@@ -69,11 +69,7 @@ class Networks:
 
 def variables_of(parts: Iterable[keras.Layer]) -> Variables:
     """Return the weights of some layers, by the names under which they are stored."""
-    return {
-        weight.path: weight.value
-        for part in parts
-        for weight in part.trainable_weights
-    }
+    return {weight.path: weight.value for part in parts for weight in part.trainable_weights}
 
 
 def _one_hot(ids: tf.Tensor, count: int) -> tf.Tensor:

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_lifelong.data.task import UNLABELLED
-from tf_lifelong.model.ensemble import Networks
 from tf_lifelong.images import Shape
+from tf_lifelong.model.ensemble import Networks
 from tf_lifelong.model.prior import Prior
 
 Tensors = dict[str, tf.Tensor]

@@ -36,6 +36,13 @@ def _convolutions(widths: tuple[int, ...], name: str, dtype: str) -> list[layers
     ]
 
 
+class _Composite(keras.Model):
+    """A model that has no weights of its own."""
+
+    def build(self, input_shape: Shape) -> None:
+        """Leave each layer to build on its first call. Keras would trace every level of nesting."""
+
+
 class _Table(layers.Layer):
     """A row of weights for each class or task. Later tasks append rows, and there may be none."""
 
@@ -69,7 +76,7 @@ class Head(_Table):
         return tf.matmul(features, self.table, transpose_b=True) + self.bias
 
 
-class Trunk(layers.Layer):
+class Trunk(_Composite):
     """Turns images into features."""
 
     def __init__(
@@ -100,7 +107,7 @@ class Trunk(layers.Layer):
         return self.activation(self.dense(_flatten(x)))
 
 
-class Encoder(keras.Model):
+class Encoder(_Composite):
     """The mean and the standard deviation of q(z|x)."""
 
     def __init__(self, plan: Architecture, shape: Shape, dtype: str) -> None:
@@ -123,7 +130,7 @@ class Verdict(NamedTuple):
     features: tf.Tensor
 
 
-class Classifier(keras.Model):
+class Classifier(_Composite):
     """The logits of q(c|x), and of q(a|x) or q(a|z)."""
 
     def __init__(
@@ -149,7 +156,7 @@ class Classifier(keras.Model):
         return self.task_head(self.from_latent(z))
 
 
-class Conditioning(layers.Layer):
+class Conditioning(_Composite):
     """The sum of an embedding of the class and one of the task."""
 
     def __init__(self, classes: int, tasks: int, width: int, dtype: str) -> None:
@@ -161,7 +168,7 @@ class Conditioning(layers.Layer):
         return self.classes(c) + self.tasks(a)
 
 
-class Generator(keras.Model):
+class Generator(_Composite):
     """G(z, c, a), as the logits of the pixels."""
 
     def __init__(
@@ -208,7 +215,7 @@ class Generator(keras.Model):
         return x
 
 
-class Critic(keras.Model):
+class Critic(_Composite):
     """D(x, c, a), conditioned by projection. It has no normalisation, which would make the
     gradient penalty of one image depend on the others."""
 

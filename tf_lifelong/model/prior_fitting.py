@@ -1,14 +1,16 @@
 """Fitting the prior to a task's encodings, so that no component is the code of an image."""
 
-import warnings
+from warnings import catch_warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import ThreadpoolController
 
 from tf_lifelong.model.prior import Component
 
 _EM_ITERATIONS = 20
+_THREADS = ThreadpoolController()
 
 
 def standard_normal(latent: int) -> Component:
@@ -43,7 +45,8 @@ def fit_mixture(
         return [fit_gaussian(means, stddevs, fallback, enough)]
 
     mixture = GaussianMixture(count, reg_covar=1e-4, max_iter=_EM_ITERATIONS, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # On matrices this small, BLAS threads make the fit five times slower.
+    with _THREADS.limit(limits=1), catch_warnings(action="ignore", category=ConvergenceWarning):
         mixture.fit(means.astype(np.float64))
     kept = np.flatnonzero(mixture.weights_ * len(means) >= enough)
     return [

@@ -1,6 +1,8 @@
 """Choosing the distribution strategy, the precision and the compiler from the hardware."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +16,7 @@ from tf_lifelong.errors import LifelongError
 _CPU_INFO = Path("/proc/cpuinfo")
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _FIRST_BFLOAT16_GPU = (8, 0)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
@@ -68,6 +71,15 @@ def compilation(settings: Training) -> Iterator[None]:
         yield
     finally:
         tf.config.optimizer.set_jit(before)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse a step's buffers, instead of mapping fresh pages for each tensor."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def _has_bfloat16() -> bool:

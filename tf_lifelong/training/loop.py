@@ -43,6 +43,7 @@ class Loop:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         hardware.require_even_shares(strategy)
+        hardware.keep_freed_memory()
         self._started = self._saved_at = perf_counter()
         self._task, self._strategy, self._checkpoint = task, strategy, checkpoint
         with strategy.scope():

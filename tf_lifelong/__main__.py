@@ -1,0 +1,7 @@
+"""`python -m tf_lifelong`."""
+
+import sys
+
+from tf_lifelong.cli import main
+
+sys.exit(main())

@@ -1,0 +1,104 @@
+"""`evaluate`: score a model on real images."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from tf_lifelong.api.loading import ModelLike, load
+from tf_lifelong.config import amend
+from tf_lifelong.data.curriculum import read_options
+from tf_lifelong.data.sources import Source, SourceLike, open_source
+from tf_lifelong.data.task import Task
+from tf_lifelong.errors import LifelongError
+from tf_lifelong.evaluation.scores import Evaluation
+
+if TYPE_CHECKING:
+    from tf_lifelong.model.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: ModelLike,
+    *sources: SourceLike,
+    version: int | None = None,
+    features: str | Path | None = None,
+    samples: int = 10_000,
+    sample_accuracy: bool = False,
+    seed: int = 0,
+    **reading: Any,
+) -> Evaluation:
+    """Score each source's test part, or all its images if it has none.
+
+    Args:
+        model: A model, or a run.
+        sources: Matched to the model's tasks by name, and their classes by name.
+        version: Of the run; by default the newest.
+        features: Also judge generation, by "classifier", "inception" or an ONNX file.
+        samples: The most real images, and generated ones, in a task's generation scores.
+        sample_accuracy: Also train a classifier on each task's generated images, and test it.
+        seed: Of the generated images and the trained judges.
+        reading: The `data` settings `skip_bad`, `value_range` and `tfds_dir`.
+    """
+    model = load(model, version)
+    tests = open_tests(model, sources, reading)
+    return score(model, tests, features, samples, sample_accuracy, seed)
+
+
+def open_tests(
+    model: "Model", sources: Sequence[SourceLike], reading: Mapping[str, Any], strict: bool = False
+) -> list[tuple[Source, Task]]:
+    """Return the tasks to test on, each with its source."""
+    from tf_lifelong.evaluation.matching import tasks_to_test
+
+    options = read_options(amend(model.config, {"data": reading}))
+    opened = [open_source(source, options) for source in sources]
+    tests = [(each, task) for each in opened for task in tasks_to_test(model, each, strict)]
+    if not any(task.test for _, task in tests):
+        raise LifelongError("There are no images to test on.")
+    return [(source, task) for source, task in tests if task.test]
+
+
+def score(
+    model: "Model",
+    tests: Sequence[tuple[Source, Task]],
+    features: str | Path | None,
+    samples: int,
+    sample_accuracy: bool = False,
+    seed: int = 0,
+) -> Evaluation:
+    """Return the scores on what `open_tests` found."""
+    from tf_lifelong.evaluation import generation, testing
+    from tf_lifelong.evaluation.features import open_feature_network
+
+    network = None
+    if features:
+        sources = dict.fromkeys(source for source, _ in tests if features == "classifier")
+        whole = [source.load(model.preprocessing) for source in sources]
+        network = open_feature_network(str(features), whole, seed)
+
+    rows = []
+    for source, task in tests:
+        scores = testing.score_task(model, task, source.test_factors)
+        if scores.unknown_classes and scores.accuracy is not None:
+            unknown = ", ".join(scores.unknown_classes)
+            logger.warning("%s: not scored, since the model lacks them: %s.", task.name, unknown)
+        if network and min(samples, len(task.test)) >= generation.FEWEST_SAMPLES:
+            scores.generation = generation.score_generation(model, task, network, samples, seed)
+        elif network:
+            logger.warning("%s: too few images to judge generation.", task.name)
+        if sample_accuracy and source.name in model.catalog.tasks:
+            real = source.load(model.preprocessing)
+            scores.sample_accuracy = generation.sample_accuracy(model, real, seed)
+        rows.append(scores)
+
+    accuracies = [scores.accuracy for scores in rows if scores.accuracy is not None]
+    return Evaluation(
+        version=model.version,
+        latent=model.config.model.latent,
+        tasks=rows,
+        average_accuracy=fmean(accuracies) if accuracies else None,
+        overlap=testing.overlap(model, [task for _, task in tests]),
+    )

@@ -1,0 +1,54 @@
+"""`report`: one HTML page about a model."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from tf_lifelong.api.evaluating import open_tests, score
+from tf_lifelong.api.loading import ModelLike, load
+from tf_lifelong.data.sources import SourceLike
+from tf_lifelong.errors import LifelongError
+from tf_lifelong.results import require_suffix
+from tf_lifelong.runs import Run
+
+logger = logging.getLogger(__name__)
+
+
+def report(
+    model: ModelLike,
+    *sources: SourceLike,
+    out: str | Path | None = None,
+    version: int | None = None,
+    compare: ModelLike | None = None,
+    features: str | Path | None = None,
+    samples: int = 10_000,
+    **reading: Any,
+) -> Path:
+    """Write the page, by default as the run's report.html, and return its path.
+
+    Args:
+        model: A model, or a run.
+        sources: Real images to score. The page then shows some of them, and says so.
+        out: The .html file.
+        version: Of the run; by default the newest.
+        compare: Another model, whose latent map is drawn beside this one's.
+        features, samples, reading: As in `evaluate`.
+    """
+    run = Run(Path(model)) if isinstance(model, str | Path) else None
+    if out is None:
+        if run is None or run.find(version) == run.root:
+            raise LifelongError("This model is not in a run folder, so name the file to write.")
+        out = run.report
+    path = Path(out)
+    require_suffix(path, ".html")
+    if features and not sources:
+        raise LifelongError("Judging generation needs a source of real images.")
+    model, compared = load(model, version), None if compare is None else load(compare)
+    from tf_lifelong.reporting.page import write_report
+
+    tests = open_tests(model, sources, reading) if sources else []
+    evaluation = score(model, tests, features, samples) if sources else None
+    write_report(path, model, run, [task for _, task in tests], evaluation, compared)
+    if sources:
+        logger.warning("%s shows real images.", path)
+    return path

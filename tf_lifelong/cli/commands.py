@@ -1,0 +1,180 @@
+"""Each command: call the public API, and print."""
+
+import hashlib
+import logging
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import tf_lifelong
+from tf_lifelong import config
+from tf_lifelong.cli import tables
+from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.data.task import Split
+from tf_lifelong.errors import LifelongError
+from tf_lifelong.evaluation.summary import summarise
+from tf_lifelong.results import require_suffix, save_rows
+from tf_lifelong.runs import Run
+
+if TYPE_CHECKING:
+    from tf_lifelong.model.model import Model
+
+logger = logging.getLogger(__name__)
+
+_SETTINGS = (
+    "tasks",
+    "method",
+    "preset",
+    "split",
+    "dirichlet",
+    "labels",
+    "classes",
+    "shape",
+    "seed",
+)
+_READING = ("skip_bad", "value_range", "tfds_dir")
+_PICTURED_RECONSTRUCTIONS = 16
+_TRAVERSED_LATENTS = 8
+
+
+def train(options: Namespace) -> None:
+    resolved = config.resolve(config.as_layer(options.config), _settings(options))
+    digest = hashlib.sha256(config.dump(resolved).encode()).hexdigest()[:6]
+    out = options.out or f"runs/{resolved.method}-{digest}"
+    model = tf_lifelong.train(config=resolved, out=out)
+    _print_outcome(model, out)
+
+
+def learn(options: Namespace) -> None:
+    model = tf_lifelong.learn(
+        options.run,
+        options.source,
+        tests=options.test,
+        accept_forgetting=options.accept_forgetting,
+        **_settings(options),
+    )
+    print(tables.retention_table(model.records), end="\n\n")
+    if options.test:
+        evaluation = tf_lifelong.evaluate(model, *options.test, **_given(options, _READING))
+        print(tables.risk_table(evaluation), end="\n\n")
+    _print_outcome(model, options.run)
+
+
+def check(options: Namespace) -> int:
+    settings = _settings(options)
+    findings = tf_lifelong.check(
+        options.source, run=options.run, sheet_to=options.sheet, **settings
+    )
+    print(findings)
+    return 0 if findings.ok else 1
+
+
+def evaluate(options: Namespace) -> None:
+    choices = _given(options, ("version", "features", "samples", "sample_accuracy", *_READING))
+    evaluation = tf_lifelong.evaluate(options.run, *options.sources, **choices)
+    print(evaluation.model_dump_json() if options.json else tables.evaluation_tables(evaluation))
+
+
+def encode(options: Namespace) -> None:
+    _require_output(options, [options.source], ".npz", ".csv")
+    source = open_source(options.source, _read_options(options))
+    _load(options).encode(source).save(options.out)
+    print(options.out)
+
+
+def generate(options: Namespace) -> None:
+    model = _load(options)
+    model.generate(options.n, options.task, options.label, options.seed).save(options.out)
+    print(options.out)
+
+
+def reconstruct(options: Namespace) -> None:
+    _require_output(options, [options.source], ".png", ".npz")
+    model, pictured = _load(options), options.out.lower().endswith(".png")
+    images, _, _ = open_source(options.source, _read_options(options)).load_all(model.preprocessing)
+    images = images.subset(slice(options.n or (_PICTURED_RECONSTRUCTIONS if pictured else None)))
+    rows = {"real": images.images()} if pictured else {}
+    _save(rows | {"reconstructed": model.reconstruct(images)}, options)
+
+
+def interpolate(options: Namespace) -> None:
+    _require_output(options, options.images, ".png", ".npz")
+    model = _load(options)
+    first, second = (_one_image(model, image, options) for image in options.images)
+    _save({"interpolated": model.interpolate(first, second, options.steps)}, options)
+
+
+def traverse(options: Namespace) -> None:
+    _require_output(options, [options.image], ".png", ".npz")
+    model = _load(options)
+    image = _one_image(model, options.image, options)
+    latents = options.latent or model.encode(image).informative_latents[:_TRAVERSED_LATENTS]
+    _save({f"z{n}": model.traverse(image, n, options.steps) for n in latents}, options)
+
+
+def report(options: Namespace) -> None:
+    choices = _given(options, ("version", "out", "compare", "features", "samples", *_READING))
+    print(tf_lifelong.report(options.run, *options.sources, **choices))
+
+
+def export(options: Namespace) -> None:
+    choices = _given(options, ("version", "int8", "encoder_only"))
+    print(*tf_lifelong.export(options.run, options.out, **choices), sep="\n")
+
+
+def serve(options: Namespace) -> None:
+    tf_lifelong.serve(options.directory, port=options.port, host=options.host)
+
+
+def _given(options: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+
+
+def _settings(options: Namespace) -> dict[str, Any]:
+    reading = {f"data.{name}": value for name, value in _given(options, _READING).items()}
+    assigned = config.parse_assignments(options.set)
+    config.require_known(assigned)
+    return {**assigned, **_given(options, _SETTINGS), **reading}
+
+
+def _read_options(options: Namespace) -> ReadOptions:
+    given = config.resolve({"data": _given(options, _READING)}).data
+    return ReadOptions(**given.model_dump(include=set(_READING)))
+
+
+def _load(options: Namespace) -> "Model":
+    return tf_lifelong.load(options.run, options.version)
+
+
+def _require_output(options: Namespace, inputs: list[str], *suffixes: str) -> None:
+    out = Path(options.out)
+    require_suffix(out, *suffixes)
+    for source in inputs:
+        named = {source, source.partition("=")[2], source.rpartition("#")[0]} - {""}
+        if out.resolve() in {Path(path).resolve() for path in named}:
+            raise LifelongError(f"{out} is the input. Choose another file for the output.")
+
+
+def _one_image(model: "Model", image: str, options: Namespace) -> Split:
+    source, _, index = image.rpartition("#")
+    indexed = source and index.isdecimal() and not Path(image).exists()
+    opened = open_source(source if indexed else image, _read_options(options))
+    images, _, _ = opened.load_all(model.preprocessing)
+    if indexed and int(index) >= len(images):
+        raise LifelongError(f"{source} has {len(images)} images, so none at index {index}.")
+    return images.subset(np.array([int(index)])) if indexed else images
+
+
+def _save(rows: dict[str, np.ndarray], options: Namespace) -> None:
+    save_rows(rows, Path(options.out))
+    print(options.out)
+
+
+def _print_outcome(model: "Model", out: str) -> None:
+    print(tables.accuracy_table(summarise(model.records)))
+    if recall := model.records[-1].class_scores:
+        print(tables.class_recall_line(recall), f"(in {model.catalog.tasks[-1]})")
+    run = Run(Path(out))
+    print(f"\nModel:   {run.model(model.version)}\nSamples: {run.samples}\nReport:  {run.report}")
