@@ -1,0 +1,55 @@
+"""The edge example, in a process that can import neither TensorFlow nor this package."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.deploy.models import real_images
+
+EDGE = Path(__file__).parents[2] / "export" / "edge.py"
+ISOLATED = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "tf_lifelong", "onnx", "pydantic"]))
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def edge(*arguments):
+    command = [sys.executable, "-c", ISOLATED, EDGE, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return [line.split("\t") for line in done.stdout.splitlines()], done
+
+
+@pytest.mark.parametrize("name", ["grown", "colour, odd, mixed, task from z", "no classes"])
+def test_it_classifies_as_the_model_does_and_generates(exported, name, tmp_path):
+    model, _, folder = exported(name)
+    for index, photo in enumerate(real_images((45, 60, 3), 4)):
+        Image.fromarray(photo).save(tmp_path / f"{index}.jpg")
+    expected = model.encode(tmp_path)
+    rows, _ = edge(folder, "classify", *expected.path)
+    _, labels, probabilities, tasks = zip(*rows, strict=True)
+    assert [*labels, *tasks] == [*expected.label, *expected.task]
+    best = expected.class_probs.max(axis=1, initial=0)
+    np.testing.assert_allclose(np.array(probabilities, float), best, atol=2e-4)
+
+    task = model.catalog.tasks[1]
+    rows, _ = edge(folder, "generate", tmp_path / "out", "-n", "3", "--task", task)
+    assert [row[2] for row in rows] == [task] * 3
+    with Image.open(rows[0][0]) as image:
+        assert np.atleast_3d(image).shape == model.preprocessing.shape
+
+
+def test_mistakes_get_one_line(grown, int8_encoder, tmp_path):
+    for arguments, message in [
+        ((grown.onnx, "classify", EDGE), "damaged"),
+        ((grown.onnx, "generate", tmp_path, "--task", "digits", "--label", "coat"), "no such"),
+        ((int8_encoder.onnx, "generate", tmp_path), "generator.onnx"),
+    ]:
+        _, done = edge(*arguments)
+        assert done.returncode == 1
+        assert message in done.stderr.splitlines()[-1]
+        assert "Traceback" not in done.stderr

@@ -1,0 +1,53 @@
+"""What makes a request valid. The client checks before it sends, the server before it runs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tf_lifelong.deploy.description import Description, Layout
+from tf_lifelong.errors import LifelongError
+from tf_lifelong.model.catalog import Catalog
+from tf_lifelong.storage import Arrays
+
+
+def check_inputs(description: Description, signature: str, inputs: Arrays) -> None:
+    """Raise unless a signature can take these arrays."""
+    layouts = {name: Layout(str(array.dtype), array.shape) for name, array in inputs.items()}
+    check_layouts(description.inputs[signature], layouts)
+    check_values(description.catalog, inputs)
+
+
+def check_layouts(expected: Mapping[str, Layout], given: Mapping[str, Layout]) -> int:
+    """Return the batch size, or raise if the names, types or shapes are wrong."""
+    if given.keys() != expected.keys():
+        raise LifelongError(f"The inputs must be {sorted(expected)}; got {sorted(given)}.")
+    for name, (dtype, shape) in given.items():
+        if not shape or (dtype, (None, *shape[1:])) != expected[name]:
+            raise LifelongError(f"{name} must be {expected[name]}; got {given[name]}.")
+    sizes = {name: given[name].shape[0] or 0 for name in expected}
+    size, *others = set(sizes.values())
+    if others:
+        raise LifelongError(f"Every input must have the same number of rows; got {sizes}.")
+    if size < 1:
+        raise LifelongError("The batch must not be empty.")
+    return size
+
+
+def check_values(catalog: Catalog, inputs: Arrays) -> None:
+    """Raise on numbers that are not finite, and on ids that the model has not learned together."""
+    for name, array in inputs.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise LifelongError(f"{name} must be finite.")
+    if "task_id" not in inputs:
+        return
+    asked = set(zip(inputs["task_id"].tolist(), inputs["class_id"].tolist(), strict=True))
+    if unknown := asked - {(pair.task_id, pair.class_id) for pair in catalog.pairs}:
+        task_id, class_id = min(unknown)
+        if not 0 <= task_id < len(catalog.tasks):
+            last = len(catalog.tasks) - 1
+            raise LifelongError(f"task_id must be from 0 to {last}; got {task_id}.")
+        learned = catalog.pair_classes[catalog.pair_tasks == task_id].tolist()
+        raise LifelongError(
+            f"class_id must be one of {learned} for task {catalog.tasks[task_id]!r}; "
+            f"got {class_id}."
+        )

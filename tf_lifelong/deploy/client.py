@@ -1,0 +1,183 @@
+"""The Python client of TF-Serving and of the embedded server."""
+
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import grpc
+import numpy as np
+
+from tf_lifelong.data.sources import ReadOptions, SourceLike, open_source
+from tf_lifelong.deploy.checks import check_inputs
+from tf_lifelong.deploy.connection import Connection
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
+from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, MODEL_NAME, ServingError
+from tf_lifelong.deploy.replies import Classification, Decoding, ServedEncoding, ServedSamples
+from tf_lifelong.errors import LifelongError
+from tf_lifelong.images import Preprocessing
+from tf_lifelong.storage import Arrays
+
+_Reply = TypeVar("_Reply")
+
+_DESCRIPTION_SECONDS = 1
+
+
+class Client:
+    """Asks a served model what one asks of a `Model`. Threads may share it.
+
+    Each call is answered by one version: the one that it names, or else the newest.
+    """
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:8500",
+        *,
+        timeout: float = 30,
+        batch_size: int = MAX_BATCH_SIZE,
+        credentials: grpc.ChannelCredentials | None = None,
+        model: str = MODEL_NAME,
+    ) -> None:
+        """`timeout` is in seconds for each request, and `credentials` turn TLS on."""
+        if address.startswith(("http://", "https://")):
+            raise LifelongError(f"The address must be HOST:PORT of the gRPC port; got {address}.")
+        if batch_size < 1 or not timeout > 0:
+            raise LifelongError(
+                f"batch_size and timeout must be positive; got {batch_size} and {timeout}."
+            )
+        self._batch_size = batch_size
+        self._connection = Connection(address, model, timeout, credentials)
+        self._recent: dict[int | None, tuple[float, Description]] = {}
+
+    def describe(self, version: int | None = None) -> Description:
+        """Ask for the names, the preprocessing and the inputs of a version."""
+        outputs, served = self._connection.predict("describe", DESCRIBE_INPUTS, version)
+        # The server numbers a version by its folder, which may have been renamed.
+        stored = Description.from_json(outputs["description"][0])
+        description = stored.model_copy(update={"version": served})
+        self._recent[version] = time.monotonic() + _DESCRIPTION_SECONDS, description
+        return description
+
+    def encode(
+        self, source: SourceLike, options: ReadOptions | None = None, *, version: int | None = None
+    ) -> ServedEncoding:
+        """Embed and classify every image of a source, in input order."""
+
+        def call(description: Description) -> ServedEncoding:
+            images, paths = _read(source, options, description.preprocessing)
+            return ServedEncoding(
+                **self._predict(description, "encode", {"image": images}),
+                class_names=np.array(description.classes, str),
+                task_names=np.array(description.tasks),
+                path=None if paths is None else np.array(paths, str),
+                version=description.version,
+            )
+
+        return self._on_one_version(call, version)
+
+    def classify(
+        self, source: SourceLike, options: ReadOptions | None = None, *, version: int | None = None
+    ) -> Classification:
+        """Name the class and the task of every image of a source, in input order."""
+        encoding = self.encode(source, options, version=version)
+        probability = encoding.class_probs.max(axis=1, initial=0)
+        return Classification(encoding.label, probability, encoding.task, encoding.version)
+
+    def generate(
+        self,
+        n: int,
+        task: str | None = None,
+        label: str | None = None,
+        seed: int | None = None,
+        *,
+        version: int | None = None,
+    ) -> ServedSamples:
+        """Draw the `n` images that `Model.generate` draws."""
+        if n < 1:
+            raise LifelongError(f"The number of images must be at least 1; got {n}.")
+
+        def call(description: Description) -> ServedSamples:
+            _, width = _layouts(description, "generate")["noise"].shape
+            assert width is not None
+            catalog, rng = description.catalog, np.random.default_rng(seed)
+            tasks, images = catalog.pair_tasks, catalog.pair_images
+            shares = catalog.matching(task, label) * images / np.bincount(tasks, images)[tasks]
+            pairs = rng.choice(len(shares), n, p=shares / shares.sum())
+            class_id, task_id = catalog.pair_classes[pairs], tasks[pairs]
+            noise = rng.standard_normal((n, width), np.float32)
+            inputs: Arrays = {"noise": noise, "class_id": class_id, "task_id": task_id}
+            x = self._predict(description, "generate", inputs)["image"]
+            names = catalog.class_names(class_id), catalog.task_names(task_id)
+            return ServedSamples(x, *names, description.version)
+
+        return self._on_one_version(call, version)
+
+    def decode(
+        self,
+        z: np.ndarray,
+        class_probs: np.ndarray,
+        task_probs: np.ndarray,
+        *,
+        version: int | None = None,
+    ) -> Decoding:
+        """Return the images for outputs of `encode`. Name the version that gave those."""
+
+        def call(description: Description) -> Decoding:
+            arrays = (np.asarray(array, np.float32) for array in (z, class_probs, task_probs))
+            inputs = dict(zip(_layouts(description, "decode"), arrays, strict=True))
+            x = self._predict(description, "decode", inputs)["image"]
+            return Decoding(x, description.version)
+
+        return self._on_one_version(call, version)
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _on_one_version(self, call: Callable[[Description], _Reply], version: int | None) -> _Reply:
+        """Make a call, and start it over if the server retires its version meanwhile."""
+        expiry, description = self._recent.get(version, (0, None))
+        if description is None or time.monotonic() > expiry:
+            description = self.describe(version)
+        try:
+            return call(description)
+        except ServingError as error:
+            if error.code != grpc.StatusCode.NOT_FOUND:
+                raise
+        return call(self.describe(version))
+
+    def _predict(
+        self, description: Description, signature: str, inputs: Arrays
+    ) -> dict[str, np.ndarray]:
+        # In a batch that the server forms, one bad request would fail its neighbours.
+        check_inputs(description, signature, inputs)
+        parts = []
+        for start in range(0, len(next(iter(inputs.values()))), self._batch_size):
+            rows = {name: array[start : start + self._batch_size] for name, array in inputs.items()}
+            outputs, _ = self._connection.predict(signature, rows, description.version)
+            parts.append(outputs)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _layouts(description: Description, signature: str) -> dict[str, Layout]:
+    if signature not in description.inputs:
+        raise LifelongError(
+            f"Version {description.version} cannot {signature}: only its encoder was exported."
+        )
+    return description.inputs[signature]
+
+
+def _read(
+    source: SourceLike, options: ReadOptions | None, preprocessing: Preprocessing
+) -> tuple[np.ndarray, list[str] | None]:
+    """Return a source's images as the model takes them, and the paths of its files."""
+    ready = np.uint8, preprocessing.shape
+    if isinstance(source, np.ndarray) and (source.dtype, source.shape[1:]) == ready:
+        return source, None
+    images, _, paths = open_source(source, options or ReadOptions()).load_all(preprocessing)
+    return images.store, paths

@@ -1,0 +1,58 @@
+"""Writing the ONNX files, and running them."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import tf2onnx
+
+from tf_lifelong import images
+from tf_lifelong.deploy.folders import ONNX_FILES
+from tf_lifelong.deploy.guards import guard_onnx
+from tf_lifelong.deploy.shipment import Shipment
+from tf_lifelong.storage import Arrays
+
+# The oldest that can hold per-channel int8, because edge runtimes refuse what is newer than them.
+_OPSET = 13
+_IR_VERSION = 7
+
+
+def write_onnx(shipment: Shipment, folder: Path) -> None:
+    """Write a float32 file for each signature, and the module that reads images."""
+    folder.mkdir()
+    for signature in shipment.specs:
+        onnx.save(_convert(shipment, signature), folder / ONNX_FILES[signature])
+    shutil.copyfile(images.__file__, folder / "images.py")
+
+
+class OnnxFiles:
+    """The ONNX files of one version, loaded. With no `threads`, ONNX Runtime chooses."""
+
+    def __init__(self, folder: Path, threads: int = 0) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._sessions = {
+            signature: onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            for signature, name in ONNX_FILES.items()
+            if (path := folder / name).exists()
+        }
+
+    def run(self, signature: str, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Return the named outputs of a signature."""
+        session = self._sessions[signature]
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _convert(shipment: Shipment, signature: str) -> onnx.ModelProto:
+    function = shipment.function(signature, guard_onnx)
+    model, _ = tf2onnx.convert.from_function(function, shipment.specs[signature], opset=_OPSET)
+    model.ir_version = _IR_VERSION
+    del model.opset_import[:]
+    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "N"
+    onnx.helper.set_model_props(model, {"description": shipment.description.to_json()})
+    return model

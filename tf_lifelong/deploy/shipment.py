@@ -1,0 +1,81 @@
+"""The part of a model that an export holds, whatever the format."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
+from tf_lifelong.deploy.guards import Guard
+from tf_lifelong.model.inference import Tensors
+from tf_lifelong.model.model import Model
+from tf_lifelong.storage import Arrays
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A model, and which of its signatures are exported."""
+
+    model: Model
+    encoder_only: bool = False
+
+    @cached_property
+    def specs(self) -> dict[str, list[tf.TensorSpec]]:
+        """The inputs of each exported signature, but for `describe`."""
+        specs = self.model.inference.input_specs
+        return {"encode": specs["encode"]} if self.encoder_only else specs
+
+    @cached_property
+    def description(self) -> Description:
+        """What the export says about itself."""
+        catalog = self.model.catalog
+        inputs = {
+            signature: {spec.name: Layout(spec.dtype.name, tuple(spec.shape)) for spec in specs}
+            for signature, specs in self.specs.items()
+        }
+        inputs["describe"] = {
+            name: Layout(array.dtype.name, (None,)) for name, array in DESCRIBE_INPUTS.items()
+        }
+        return Description(
+            version=self.model.version,
+            tasks=catalog.tasks,
+            classes=catalog.classes,
+            pairs=() if self.encoder_only else catalog.pairs,
+            preprocessing=self.model.preprocessing,
+            inputs=inputs,
+        )
+
+    def function(self, signature: str, guard: Guard) -> tf.types.experimental.PolymorphicFunction:
+        """Return a signature as a `tf.function` that checks its inputs."""
+        specs = self.specs[signature]
+
+        def guarded(*tensors: tf.Tensor) -> Tensors:
+            inputs = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
+            checked = guard(self.model.catalog, specs, inputs)
+            return getattr(self.model.inference, signature)(**checked)
+
+        return tf.function(guarded, input_signature=specs, autograph=False)
+
+    def run(self, signature: str, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Return the Python model's answer."""
+        tensors = {name: tf.constant(array) for name, array in inputs.items()}
+        outputs = getattr(self.model.inference, signature)(**tensors)
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+    def generated_inputs(self, count: int, seed: int) -> dict[str, Arrays]:
+        """Return inputs for each signature, made by the model itself from all of its pairs."""
+        rng, catalog = np.random.default_rng(seed), self.model.catalog
+        noise, *_ = self.model.inference.input_specs["generate"]
+        pairs = np.resize(rng.permutation(len(catalog.pairs)), count)
+        draw: Arrays = {
+            "noise": rng.standard_normal((count, noise.shape[1]), np.float32),
+            "class_id": catalog.pair_classes[pairs],
+            "task_id": catalog.pair_tasks[pairs],
+        }
+        images = self.run("generate", draw)
+        if self.encoder_only:
+            return {"encode": images}
+        encoding = self.run("encode", images)
+        latents = {spec.name: encoding[spec.name] for spec in self.specs["decode"]}
+        return {"encode": images, "generate": draw, "decode": latents}
