@@ -1,5 +1,6 @@
 """Writes that either finish or leave nothing behind, and names that stay text."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 from tf_lifelong.errors import LifelongError
 
-PARTIAL_SUFFIX = ".partial"
+_LONGEST_NAME = 255
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def atomically(target: Path) -> Iterator[Path]:
 
     An existing file is replaced; an existing folder only if it is empty.
     """
-    draft = target.with_name(f".{target.name}{PARTIAL_SUFFIX}")
+    draft = target.with_name(f".{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove(draft)
@@ -43,7 +44,10 @@ def write_text(target: Path, text: str) -> None:
 def as_file_name(name: str) -> str:
     """Return `name` as one harmless path component; different names stay different."""
     escaped = "".join(c if c.isalnum() or c in " -_" else quote(c, safe="") for c in name)
-    return escaped.replace(".", "%2E")
+    escaped = escaped.replace(".", "%2E").replace("~", "%7E")
+    if len(escaped.encode()) <= _LONGEST_NAME:
+        return escaped
+    return f"{escaped[: _LONGEST_NAME // 5]}~{hashlib.sha256(escaped.encode()).hexdigest()[:16]}"
 
 
 def as_cell(text: str) -> str:

@@ -55,6 +55,12 @@ def distillation(teacher_logits: tf.Tensor, logits: tf.Tensor, temperature: floa
     return temperature**2 * cross_entropy(targets, known / temperature)
 
 
+def feature_drift(teacher_features: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+    """The squared distance from a teacher's features, relative to their squared length."""
+    distance = tf.reduce_sum(tf.square(features - teacher_features), axis=1)
+    return distance / (tf.reduce_sum(tf.square(teacher_features), axis=1) + 1e-3)
+
+
 def intrusion(logits: tf.Tensor, known: int) -> tf.Tensor:
     """−log of the probability of the first `known` classes together."""
     return tf.reduce_logsumexp(logits, axis=1) - tf.reduce_logsumexp(logits[:, :known], axis=1)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +93,7 @@ def _open(
         raise LifelongError(f"Got {len(names)} names for {len(sources)} sources.")
     opened = [
         open_source(source, read_options(config, name))
-        for source, name in zip(sources, names or [None] * len(sources), strict=True)
+        for source, name in zip_longest(sources, names)
     ]
     nameable = not names and all(isinstance(source, str | Path) for source in sources)
     tasks = tuple(map(str, sources)) if nameable else ()

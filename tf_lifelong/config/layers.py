@@ -94,7 +94,7 @@ def require_known(layer: Layer) -> None:
 
 def describe_settings(section: type[Section] = Config, prefix: str = "") -> dict[str, str]:
     """Return the description of every setting, by its dotted key."""
-    descriptions = {}
+    descriptions: dict[str, str] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             descriptions |= describe_settings(type(field.default), f"{prefix}{name}.")
@@ -121,7 +121,7 @@ def _bundled_layers(preset: str, method: str) -> tuple[Layer, Layer]:
 
 
 def _flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in layer.items():
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{prefix}{key}.")

@@ -5,10 +5,9 @@ presets:
       latent: 16
       hidden: 128
       encoder: {coarse: [32]}
-      classifier: {fine: [], coarse: [64]}
-      generator: {coarse: [32]}
-    training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.003, curve_points: 4}
-    prior: {components: 4}
+      classifier: {fine: [24], coarse: [32]}
+      generator: {coarse: [32, 32]}
+    training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.005, curve_points: 4}
     wake: {every: 8}
   standard: {}
   best:
@@ -36,9 +35,10 @@ methods:
     replay: {anchor: 0, labels: predicted}
     prior: {components: 0}
     dream: {kl_weight: 1}
-    classifier: {reconstructions: 0, distillation: 1}
+    classifier: &plain_distillation
+      {reconstructions: 0, distillation: 1, temperature: 2, real_distillation: 0, feature_distillation: 0}
   gan-replay:
     replay: {anchor: 0}
     prior: {components: 0}
-    classifier: {reconstructions: 0}
+    classifier: *plain_distillation
     wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}

@@ -108,15 +108,15 @@ class Architecture(Section):
 class Training(Section):
     """The budget for a task, and how it is run."""
 
-    epochs: PositiveFloat = 8
+    epochs: PositiveFloat = 5
     """Passes over a task's images, within `min_steps` and `max_steps`."""
-    min_steps: PositiveInt = 600
+    min_steps: PositiveInt = 400
     """The fewest steps for a task, however small."""
     max_steps: PositiveInt = 8000
     """The most steps for a task, however large. Overrides `min_steps`."""
     batch: Annotated[int, Field(ge=4 * GRAIN, multiple_of=GRAIN)] = 128
     """Images in a step, real and replayed, over all replicas."""
-    learning_rate: PositiveFloat = 0.002
+    learning_rate: PositiveFloat = 0.003
     """Adam's peak rate."""
     decay: bool = True
     """Warm the rate up, then lower it to zero by the end of each stage."""
@@ -179,15 +179,16 @@ class Classifier(Section):
     reconstructions: Share = 0.5
     """The share of new images also shown as the generator reconstructs them. Only these compete
     with replay, so that blur does not come to mean "old". At 0 the real images compete."""
-    distillation: Share = 0.5
-    """The share of a replayed image's target that comes from the previous classifier."""
-    feature_distillation: NonNegativeFloat = 0.0
+    distillation: Share = 0.8
+    """The share of a replayed image's loss that follows the previous classifier, not its label."""
+    real_distillation: NonNegativeFloat = 0.05
+    """The weight that keeps the previous classifier's view of the old classes on new images."""
+    feature_distillation: NonNegativeFloat = 2.0
     """The weight that holds the classifier's features on replay to the previous ones."""
-    temperature: float = 2.0
-    task_weight: float = 1.0
-    real_weight: float = 0.5
-    distil_new: float = 0.0
-    feature_new: float = 0.0
+    temperature: PositiveFloat = 4.0
+    """Of distillation."""
+    task_weight: NonNegativeFloat = 0.1
+    """The weight of the task's cross-entropy (eq. 6)."""
     consistency: NonNegativeFloat = 1.0
     """The weight of training on distorted unlabelled images against confident predictions."""
     confidence: Share = 0.9

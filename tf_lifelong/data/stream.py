@@ -27,10 +27,9 @@ class _Epochs:
         self._epoch = lru_cache(2)(lambda n: np.random.default_rng([*seed, n]).permutation(pool))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first, offset = divmod(start, self._size)
+        epochs = range(start // self._size, (stop - 1) // self._size + 1)
         pieces = [
-            self._epoch(n)[max(0, start - n * self._size) : stop - n * self._size]
-            for n in range(first, first + 1 + (offset + stop - start - 1) // self._size)
+            self._epoch(n)[max(0, start - n * self._size) : stop - n * self._size] for n in epochs
         ]
         return np.concatenate(pieces)
 
@@ -64,7 +63,10 @@ def stream(
 
     steps = tf.data.Dataset.counter(start, _STEPS_PER_FETCH)
     undecorated = tf.autograph.experimental.do_not_convert(batches)
-    return steps.map(undecorated).unbatch().prefetch(2 * _STEPS_PER_FETCH)
+    # There is nothing to tune, and closing an iterator would wait seconds for the tuner to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return steps.map(undecorated).unbatch().prefetch(2 * _STEPS_PER_FETCH).with_options(options)
 
 
 def _labelled_pool(labels: np.ndarray) -> np.ndarray:

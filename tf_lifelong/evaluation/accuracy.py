@@ -1,7 +1,5 @@
 """Accuracy on real images, in percent. The model is never told the task."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Task
@@ -24,7 +22,7 @@ def accuracy(class_ids: np.ndarray, class_probs: np.ndarray) -> float | None:
 
 def recalls(
     catalog: Catalog, class_ids: np.ndarray, class_probs: np.ndarray
-) -> Mapping[str, float]:
+) -> dict[str, float]:
     """Return the accuracy on each class that has labelled images, by name."""
     if not catalog.classes:
         return {}

@@ -1,6 +1,7 @@
 """What is measured at the end of a task, while its real images are still there."""
 
 import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +28,7 @@ def review(previous: Model, model: Model, task: Task, watched: Sequence[Task]) -
         class_ids, probs = true_classes(catalog, scored), model.encode(scored.test).class_probs
         row[catalog.tasks.index(scored.name)] = accuracy(class_ids, probs)
         if scored.name == task.name:
-            class_scores = dict(recalls(catalog, class_ids, probs))
+            class_scores = recalls(catalog, class_ids, probs)
     return model.with_record(
         accuracy=tuple(row),
         class_scores=class_scores,
@@ -38,7 +39,7 @@ def review(previous: Model, model: Model, task: Task, watched: Sequence[Task]) -
 
 def _near_copies(model: Model, task: Task) -> float:
     rng = np.random.default_rng(0)
-    references = _COPY_REFERENCE_PIXELS // np.prod(model.preprocessing.shape)
+    references = _COPY_REFERENCE_PIXELS // math.prod(model.preprocessing.shape)
     percent = 100 * near_copy_share(
         model.generate(_COPY_PROBES, task.name, seed=0).x,
         task.test.sample(_COPY_PROBES, rng).images(),

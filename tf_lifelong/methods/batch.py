@@ -23,6 +23,8 @@ class Batch(NamedTuple):
 
     real: Examples
     """The labelled rows first."""
+    guesses: tf.Tensor | None
+    """In a partly labelled task, the logits from which the other rows' c was drawn."""
     replay: Examples | None
     replay_z: tf.Tensor | None
     """The z from which each replayed image was generated."""
@@ -42,8 +44,8 @@ def take(rows: Rows, which: slice) -> Rows:
 
 
 def count(rows: object) -> int:
-    """Return the number of rows in a structure of tensors."""
-    return tf.nest.flatten(rows)[0].shape[0]
+    """Return the number of rows in a structure of tensors, or in None."""
+    return 0 if rows is None else tf.nest.flatten(rows)[0].shape[0]
 
 
 def leading(rows: Rows, share: float) -> Rows:

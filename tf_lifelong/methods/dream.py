@@ -7,7 +7,7 @@ from tensorflow_probability import distributions as tfd
 
 from tf_lifelong import losses
 from tf_lifelong.methods.base import Terms
-from tf_lifelong.methods.batch import Batch, Examples, count, join, take
+from tf_lifelong.methods.batch import Batch, Examples, count, join
 from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.noise import Noise, replica_count
 
@@ -17,14 +17,18 @@ class Dreamt(NamedTuple):
 
     terms: Terms
     reconstructions: Examples
-    """Of the real rows."""
     z: tf.Tensor
-    """Of the real rows, then the replayed ones."""
+    """Of the real rows, as are the reconstructions."""
+    replay_z: tf.Tensor
 
 
-def autoencode(lesson: Lesson, batch: Batch, real: Examples, noise: Noise) -> Dreamt:
-    """Return the negative bound. `real` is the batch's real part with a class for every row."""
-    settings, networks = lesson.config.dream, lesson.networks
+def autoencode(lesson: Lesson, batch: Batch, noise: Noise) -> Dreamt:
+    """Return the negative bound, without its terms on the class and the task."""
+    settings, networks, real = lesson.config.dream, lesson.networks, batch.real
+    if not lesson.config.classifier.consistency:
+        # Drawn again under the tape, so that reconstruction trains q(c|x) as in eq. 18. Its far
+        # larger gradient would drown out a consistency term.
+        real, _ = lesson.guess_classes(real, noise)
     rows, real_rows = join(real, batch.replay), count(real)
     posterior = tfd.Normal(*networks.encoder(rows.images))
     z = noise.sample(posterior)
@@ -35,7 +39,7 @@ def autoencode(lesson: Lesson, batch: Batch, real: Examples, noise: Noise) -> Dr
     else:
         kl *= settings.kl_weight
 
-    decoded_z, terms = z, {}
+    decoded_z = z
     if batch.replay is not None and lesson.config.replay.anchor:
         # Decoding replay from the z that made it stops old images decaying as copies of copies.
         # The encoder then has no reconstruction to learn from, so it follows its previous self.
@@ -46,24 +50,13 @@ def autoencode(lesson: Lesson, batch: Batch, real: Examples, noise: Noise) -> Dr
 
     logits = networks.generator(decoded_z, rows.c, rows.a)
     weights = _row_weights(lesson)
-    terms["reconstruction"] = tf.reduce_mean(weights * losses.reconstruction(rows.images, logits))
-    terms["kl"] = tf.reduce_mean(weights * kl)
-    redrawn = Examples(tf.sigmoid(logits[:real_rows]), real.c, real.a)
-    return Dreamt(terms, tf.nest.map_structure(tf.stop_gradient, redrawn), z)
-
-
-def with_sampled_classes(lesson: Lesson, real: Examples, noise: Noise) -> Examples:
-    """Give the unlabelled rows of a partly labelled task a class drawn from q(c|x) (eq. 4)."""
-    if not (lesson.budget.labelled and lesson.budget.unlabelled):
-        return real
-    labelled = lesson.budget.labelled // replica_count()
-    logits = lesson.networks.classifier(real.images[labelled:]).class_logits
-    if lesson.config.classifier.consistency:
-        # The reconstruction's far larger gradient would drown out the consistency term.
-        logits = tf.stop_gradient(logits)
-    temperature, logits = lesson.config.dream.temperature, losses.restrict(logits, lesson.classes)
-    sampled = noise.sample(tfd.RelaxedOneHotCategorical(temperature, logits=logits))
-    return real._replace(c=join(take(real.c, slice(labelled)), sampled))
+    terms = {
+        "reconstruction": tf.reduce_mean(weights * losses.reconstruction(rows.images, logits)),
+        "kl": tf.reduce_mean(weights * kl),
+    }
+    redrawn = real._replace(images=tf.sigmoid(logits[:real_rows]))
+    redrawn = tf.nest.map_structure(tf.stop_gradient, redrawn)
+    return Dreamt(terms, redrawn, z[:real_rows], z[real_rows:])
 
 
 def _row_weights(lesson: Lesson) -> tf.Tensor:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
+from tensorflow_probability import distributions as tfd
 
 from tf_lifelong.config import Config
 from tf_lifelong.data.augment import Augmenter
 from tf_lifelong.data.task import UNLABELLED, Split, Task
-from tf_lifelong.methods.batch import Batch, Examples
+from tf_lifelong.losses import restrict
+from tf_lifelong.methods.batch import Batch, Examples, join
 from tf_lifelong.methods.budget import pair_emphasis, plan_budget
 from tf_lifelong.model.batching import run_in_batches
 from tf_lifelong.model.ensemble import Networks
@@ -50,9 +52,18 @@ class Lesson:
         images, class_id = own_rows(images), own_rows(class_id)
         vectors = self.networks.one_hot(class_id, tf.fill(class_id.shape, self.task_id))
         real = Examples(to_unit_range(images), *vectors)
-        if not self.budget.replay:
-            return Batch(real, None, None, progress)
-        return Batch(real, *self._replay(noise), progress)
+        replay, z = self._replay(noise) if self.budget.replay else (None, None)
+        return Batch(*self.guess_classes(real, noise), replay, z, progress)
+
+    def guess_classes(self, real: Examples, noise: Noise) -> tuple[Examples, tf.Tensor | None]:
+        """Draw c from q(c|x) for the unlabelled rows of a partly labelled task (eq. 4)."""
+        if not (self.budget.labelled and self.budget.unlabelled):
+            return real, None
+        labelled = self.budget.labelled // replica_count()
+        logits = self.networks.classifier(real.images[labelled:]).class_logits
+        logits = restrict(logits, self.classes)
+        posterior = tfd.RelaxedOneHotCategorical(self.config.dream.temperature, logits=logits)
+        return real._replace(c=join(real.c[:labelled], noise.sample(posterior))), logits
 
     def _replay(self, noise: Noise) -> tuple[Examples, tf.Tensor]:
         rows, old = self.budget.replay // replica_count(), self.previous.catalog

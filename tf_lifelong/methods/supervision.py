@@ -11,6 +11,8 @@ from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.networks import Verdict
 from tf_lifelong.noise import Noise, replica_count
 
+_REAL_WEIGHT = 0.5
+
 
 def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise) -> Terms:
     """Return the classifier's terms.
@@ -20,89 +22,74 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
     only teach the new classes apart.
     """
     settings, old_share = lesson.config.classifier, lesson.budget.old_share
-    labelled = take(batch.real, slice(lesson.budget.labelled // replica_count()))
-    redrawn = None
-    if dreamt and batch.replay is not None and settings.reconstructions:
+    labelled = lesson.budget.labelled // replica_count()
+    real, redrawn = batch.real, None
+    if dreamt and batch.replay and settings.reconstructions:
+        real = take(real, slice(labelled))
         redrawn = leading(dreamt.reconstructions, settings.reconstructions)
-    real = batch.real if redrawn is None else labelled
 
+    # One pass over the rows real | redrawn | replay.
     shown = join(real, redrawn, batch.replay)
-    images = _augment(lesson, shown.images, noise)
-    verdict = lesson.networks.classifier(images)
-    if dreamt and lesson.config.model.task_from == "latent":
-        z = join(dreamt.z[: count(real)], dreamt.z[: count(redrawn) if redrawn else 0])
-        z = join(z, dreamt.z[count(batch.real) :])
-        verdict = verdict._replace(task_logits=lesson.networks.classifier.task_logits(z))
+    shown = shown._replace(images=_augment(lesson, shown.images, noise))
+    z = dreamt and join(dreamt.z[: count(real)], dreamt.z[: count(redrawn)], dreamt.replay_z)
+    verdict = lesson.networks.classifier(shown.images, z)
+    old = slice(count(real) + count(redrawn), None)
+    new = slice(count(real) if redrawn else 0, old.start)
 
-    new = slice(count(real), count(real) + count(redrawn)) if redrawn else slice(count(real))
-    old = slice(new.stop, None)
-    task_loss = losses.cross_entropy(shown.a, verdict.task_logits)
+    task_loss = settings.task_weight * losses.cross_entropy(shown.a, verdict.task_logits)
     terms = {"task": (1 - old_share) * tf.reduce_mean(task_loss[new])}
-    if batch.replay is not None:
-        terms["task"] += old_share * tf.reduce_mean(task_loss[old])
-    terms["task"] *= settings.task_weight
+    if batch.replay:
+        terms["task_replay"] = old_share * tf.reduce_mean(task_loss[old])
     if weight := lesson.config.dream.categorical_kl_weight:
-        parts = [logits for logits in verdict[:2] if logits.shape[1]]
-        terms["categorical_kl"] = weight * tf.reduce_mean(sum(map(losses.categorical_kl, parts)))
+        kl = [losses.categorical_kl(logits) for logits in verdict[:2] if logits.shape[1]]
+        terms["categorical_kl"] = weight * tf.reduce_mean(tf.add_n(kl))
 
-    if lesson.classes.any():
-        with_class = new if redrawn else slice(count(labelled))
-        new_loss = losses.cross_entropy(shown.c[with_class], verdict.class_logits[with_class])
-        terms["class"] = (1 - old_share) * tf.reduce_mean(new_loss)
-    if lesson.classes.any() and redrawn:
-        logits = losses.restrict(verdict.class_logits[: count(real)], lesson.classes)
-        terms["class_real"] = settings.real_weight * tf.reduce_mean(
-            losses.cross_entropy(real.c, logits)
-        )
-    if lesson.classes.any() and lesson.budget.unlabelled and settings.consistency:
-        unlabelled = batch.real.images[count(labelled) :]
-        terms["consistency"] = settings.consistency * _consistency(lesson, unlabelled, noise)
-    if batch.replay is not None and lesson.previous.catalog.classes:
-        replay = batch.replay._replace(images=images[old])
-        terms |= _remember(lesson, replay, take(verdict, old))
-        if settings.distil_new:
-            t = tf.nest.map_structure(
-                tf.stop_gradient, lesson.teacher.classifier(images[: count(real)])
+    if labelled:
+        rows = new if redrawn else slice(labelled)
+        loss = losses.cross_entropy(shown.c[rows], verdict.class_logits[rows])
+        terms["class"] = (1 - old_share) * tf.reduce_mean(loss)
+    if labelled and redrawn:
+        logits = losses.restrict(verdict.class_logits[:labelled], lesson.classes)
+        terms["class_real"] = _REAL_WEIGHT * tf.reduce_mean(losses.cross_entropy(real.c, logits))
+    if batch.guesses is not None and settings.consistency:
+        terms["consistency"] = settings.consistency * _consistency(lesson, batch, noise)
+
+    if batch.replay and lesson.previous.catalog.classes:
+        terms |= _remember(lesson, take(shown, old), take(verdict, old))
+        if settings.real_distillation and count(real):
+            earlier = _recall(lesson, shown.images[: count(real)]).class_logits
+            loss = losses.distillation(
+                earlier, verdict.class_logits[: count(real)], settings.temperature
             )
-            terms["lwf"] = settings.distil_new * tf.reduce_mean(
-                losses.distillation(
-                    t.class_logits, verdict.class_logits[: count(real)], settings.temperature
-                )
-            )
-            if settings.feature_new:
-                terms["fnew"] = settings.feature_new * tf.reduce_mean(
-                    _drift(t.features, verdict.features[: count(real)])
-                )
+            terms["distillation_real"] = settings.real_distillation * tf.reduce_mean(loss)
     return terms
 
 
-def _drift(a, b):
-    return tf.reduce_sum(tf.square(a - b), 1) / (tf.reduce_sum(tf.square(a), 1) + 1e-3)
-
-
 def _remember(lesson: Lesson, replay: Examples, verdict: Verdict) -> Terms:
-    """Return the terms that keep the old classes."""
+    """Return the terms on replay: its labels, and the previous classifier's view of it."""
     settings, logits = lesson.config.classifier, verdict.class_logits
-    loss = (1 - settings.distillation) * losses.cross_entropy(replay.c, logits)
-    terms = {}
-    if settings.distillation:
-        earlier = tf.nest.map_structure(tf.stop_gradient, lesson.teacher.classifier(replay.images))
-        as_before = losses.distillation(earlier.class_logits, logits, settings.temperature)
-        as_before += losses.intrusion(logits, len(lesson.previous.catalog.classes))
-        has_class = tf.reduce_sum(replay.c, axis=1)
-        loss += settings.distillation * has_class * as_before
-        if settings.feature_distillation:
-            drift = _drift(earlier.features, verdict.features)
-            terms["features"] = settings.feature_distillation * tf.reduce_mean(drift)
-    return terms | {"class_replay": lesson.budget.old_share * tf.reduce_mean(loss)}
+    earlier = _recall(lesson, replay.images)
+    by_label = losses.cross_entropy(replay.c, logits)
+    as_before = losses.distillation(earlier.class_logits, logits, settings.temperature)
+    as_before += losses.intrusion(logits, len(lesson.previous.catalog.classes))
+    as_before *= tf.reduce_sum(replay.c, axis=1)  # zero for a task that had no labels
+    loss = (1 - settings.distillation) * by_label + settings.distillation * as_before
+    drift = losses.feature_drift(earlier.features, verdict.features)
+    return {
+        "class_replay": lesson.budget.old_share * tf.reduce_mean(loss),
+        "features": settings.feature_distillation * tf.reduce_mean(drift),
+    }
 
 
-def _consistency(lesson: Lesson, images: tf.Tensor, noise: Noise) -> tf.Tensor:
-    plain, distorted = (
-        losses.restrict(lesson.networks.classifier(view).class_logits, lesson.classes)
-        for view in (images, lesson.augmenter.distort(images, noise))
-    )
-    return tf.reduce_mean(losses.consistency(plain, distorted, lesson.config.classifier.confidence))
+def _recall(lesson: Lesson, images: tf.Tensor) -> Verdict:
+    return tf.nest.map_structure(tf.stop_gradient, lesson.teacher.classifier(images))
+
+
+def _consistency(lesson: Lesson, batch: Batch, noise: Noise) -> tf.Tensor:
+    distorted = lesson.augmenter.distort(batch.real.images[-count(batch.guesses) :], noise)
+    logits = losses.restrict(lesson.networks.classifier(distorted).class_logits, lesson.classes)
+    confidence = lesson.config.classifier.confidence
+    return tf.reduce_mean(losses.consistency(batch.guesses, logits, confidence))
 
 
 def _augment(lesson: Lesson, images: tf.Tensor, noise: Noise) -> tf.Tensor:

@@ -40,5 +40,5 @@ class TripletPartitioning(Vae):
 
     def partition_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Reconstruct the task and the previous decoder's output, and separate the classes."""
-        reconstruction = autoencode(self.lesson, batch, batch.real, noise).terms["reconstruction"]
+        reconstruction = autoencode(self.lesson, batch, noise).terms["reconstruction"]
         return {"reconstruction": reconstruction} | separate(self.lesson, noise)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tf_lifelong.methods.base import Method, Stage, Terms, Update, Weights
 from tf_lifelong.methods.batch import Batch
-from tf_lifelong.methods.dream import autoencode, with_sampled_classes
+from tf_lifelong.methods.dream import autoencode
 from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.methods.supervision import supervise
 from tf_lifelong.model.ensemble import variables_of
@@ -32,6 +32,5 @@ class Vae(Method):
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""
-        real = with_sampled_classes(self.lesson, batch.real, noise)
-        dreamt = autoencode(self.lesson, batch, real, noise)
+        dreamt = autoencode(self.lesson, batch, noise)
         return dreamt.terms | supervise(self.lesson, batch, dreamt, noise)

@@ -6,7 +6,6 @@ from tensorflow_probability import distributions as tfd
 from tf_lifelong import losses
 from tf_lifelong.methods.base import Terms, Update, Weights
 from tf_lifelong.methods.batch import Batch, Examples, count, join, leading
-from tf_lifelong.methods.dream import with_sampled_classes
 from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.ensemble import variables_of
 from tf_lifelong.noise import Noise
@@ -56,7 +55,7 @@ class Wake:
 
     def _data_and_fakes(self, batch: Batch, noise: Noise) -> tuple[Examples, tf.Tensor]:
         """Return some examples, and a generated image of the same class and task for each."""
-        data = leading(with_sampled_classes(self.lesson, batch.real, noise), self.settings.share)
+        data = leading(batch.real, self.settings.share)
         # Anchored images already match their replay, and the critic could only pull them away.
         if batch.replay is not None and not self.lesson.config.replay.anchor:
             data = join(data, leading(batch.replay, self.settings.share))

@@ -48,7 +48,7 @@ class Catalog:
         lookup = [*(ids.get(name, UNLABELLED) for name in names), UNLABELLED]
         return np.array(lookup, np.int32)[labels]
 
-    def class_names(self, class_ids: np.ndarray) -> np.ndarray:
+    def class_names(self, class_ids: np.ndarray | int) -> np.ndarray:
         """Return the name of each class id, and "" for `UNLABELLED`."""
         return np.array([*self.classes, ""])[class_ids]
 

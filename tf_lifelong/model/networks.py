@@ -146,14 +146,8 @@ class Classifier(_Composite):
 
     def call(self, images: tf.Tensor, z: tf.Tensor | None = None) -> Verdict:
         features = tf.cast(self.trunk(images), tf.float32)
-        by_latent = z is not None and self.from_latent is not None
-        task_logits = self.task_logits(z) if by_latent else self.task_head(features)
-        return Verdict(self.class_head(features), task_logits, features)
-
-    def task_logits(self, z: tf.Tensor) -> tf.Tensor:
-        """Return the logits of q(a|z)."""
-        assert self.from_latent is not None
-        return self.task_head(self.from_latent(z))
+        task_features = self.from_latent(z) if self.from_latent and z is not None else features
+        return Verdict(self.class_head(features), self.task_head(task_features), features)
 
 
 class Conditioning(_Composite):

@@ -58,7 +58,7 @@ class Session:
         if self.run:
             key = self.attempt_key(previous, assignment)
             checkpoint = Checkpoint(self.run.checkpoint, key, writable=self.output is not None)
-        logs = self.output and self.output.logs
+        logs = self.output.logs if self.output else None
         loop = Loop(self.config, previous, task, self.strategy, watched, checkpoint)
         try:
             model = loop.run(logs, self.progress)

@@ -36,7 +36,8 @@ class Step:
 
     def __call__(self, index: int, images: tf.Tensor, class_ids: tf.Tensor) -> dict[str, float]:
         """Take the stage's step `index` on a global batch, and return the terms of its losses."""
-        step, terms = tf.constant(index), {}
+        step = tf.constant(index)
+        terms: Terms = {}
         batch = self._prepare(step, images, class_ids)
         for update, descend in zip(self._stage.updates, self._updates, strict=True):
             if index % update.every == 0:
