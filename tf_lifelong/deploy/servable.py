@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_lifelong.deploy.checks import check_layouts, check_values
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
@@ -21,9 +22,11 @@ class Servable:
 
     def __init__(self, folder: Path) -> None:
         require_checksums(folder)
+        (meta_graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
         self._session = tf.compat.v1.Session(graph=tf.Graph())
         with self._session.graph.as_default():
-            meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+            saver = tf.compat.v1.train.import_meta_graph(meta_graph)
+            saver.restore(self._session, str(folder / "variables" / "variables"))
         self.signature_defs = dict(meta_graph.signature_def)
         (text,) = self.run("describe", DESCRIBE_INPUTS)["description"]
         self._description = Description.from_json(text)

@@ -38,5 +38,5 @@ def _inputs(shipment: Shipment) -> dict[str, Arrays]:
 
 def read_warmup(version: Path) -> Iterator[PredictRequest]:
     """Yield the requests of a version."""
-    for record in tf.compat.v1.io.tf_record_iterator(str(version / WARMUP)):
+    for record in tf.data.TFRecordDataset(str(version / WARMUP)).as_numpy_iterator():
         yield PredictionLog.FromString(record).predict_log.request
