@@ -1,5 +1,7 @@
 """Fixtures that many tests share."""
 
+import shutil
+
 import pytest
 
 import tf_lifelong
@@ -7,6 +9,32 @@ from tests.support import TINY, sample
 from tf_lifelong.runtime import start_tensorflow
 
 start_tensorflow()
+
+
+def pytest_configure():
+    """Split the CPU in two before TensorFlow starts, for the tests of replicas."""
+    import tensorflow as tf
+
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+
+
+@pytest.fixture(scope="session")
+def two_replicas():
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_run):
+    return tf_lifelong.load(tiny_run)
+
+
+@pytest.fixture
+def run_copy(tiny_run, tmp_path):
+    """A copy of `tiny_run` to change."""
+    return shutil.copytree(tiny_run, tmp_path / "run")
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,10 @@ from tf_lifelong.data.sources import SAMPLES
 TINY = {
     "preset": "fast",
     "model": {"latent": 4, "hidden": 16}
-    | {network: {"coarse": [8]} for network in ("encoder", "classifier", "generator", "critic")},
+    | {
+        network: {"fine": [], "coarse": [8]}
+        for network in ("encoder", "classifier", "generator", "critic")
+    },
     "training": {"max_steps": 6, "batch": 32, "precision": "float32", "curve_points": 2},
     "wake.every": 2,
 }
@@ -22,3 +25,14 @@ def sample(name, classes=range(10), per_class=40):
             rows = np.concatenate([np.flatnonzero(labels == c)[:per_class] for c in classes])
             arrays |= {f"x_{part}": images[rows], f"y_{part}": labels[rows]}
     return arrays
+
+
+def assert_same_weights(first, second, tolerance=0):
+    assert first.weights.keys() == second.weights.keys()
+    for name, array in first.weights.items():
+        np.testing.assert_allclose(second.weights[name], array, 0, tolerance, err_msg=name)
+
+
+def contents(folder):
+    """Return the bytes of every file under a folder."""
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -12,8 +12,8 @@ _STDERR = 2
 
 
 def start_tensorflow() -> None:
-    """Import TensorFlow quietly, unless the user has imported it or set its log level."""
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    """Import TensorFlow quietly, unless the user has imported it or asked for its log."""
+    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ["KERAS_BACKEND"] = "tensorflow"

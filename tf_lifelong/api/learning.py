@@ -1,6 +1,7 @@
 """`learn`: add one task to a model, without the data of the others."""
 
 import logging
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from tf_lifelong import config as configuration
 from tf_lifelong.api.evaluating import open_tests
 from tf_lifelong.api.loading import ModelLike, load
 from tf_lifelong.data.curriculum import Assignment, plan, read_options
+from tf_lifelong.data.names import normalise
 from tf_lifelong.data.sources import Source, SourceLike, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import ForgettingError, LifelongError
@@ -80,7 +82,8 @@ def learn(
 def _assign(session: "Session", previous: "Model", source: Source) -> Assignment | None:
     """Return the task to learn, or nothing if this command has already finished once."""
     catalog, last = previous.catalog, previous.records[-1]
-    known = catalog.tasks, catalog.classes, last.source_fingerprint
+    same_name = re.fullmatch(rf"{re.escape(normalise(source.name))}(-\d+)?", last.source)
+    known = catalog.tasks, catalog.classes, last.source_fingerprint if same_name else None
     assignments = plan([source], session.config, previous.preprocessing, *known)
     if not assignments:
         logger.warning("These images are the model's last task, %r. Nothing to do.", last.name)

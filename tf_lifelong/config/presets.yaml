@@ -8,7 +8,9 @@ presets:
       classifier: {fine: [24], coarse: [32]}
       generator: {coarse: [32, 32]}
     training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.005, curve_points: 4}
-    wake: {every: 8}
+    dream: {kl_weight: 0.5}
+    classifier: {reconstructions: 1}
+    wake: {every: 8, share: 0.5, weight: 8}
   standard: {}
   best:
     model:
@@ -36,7 +38,7 @@ methods:
     prior: {components: 0}
     dream: {kl_weight: 1}
     classifier: &plain_distillation
-      {reconstructions: 0, distillation: 1, temperature: 2, real_distillation: 0, feature_distillation: 0}
+      {reconstructions: 0, distillation: 1, temperature: 2, feature_distillation: 0}
   gan-replay:
     replay: {anchor: 0}
     prior: {components: 0}

@@ -148,7 +148,7 @@ class Prior(Section):
     """The distribution of z that generation and replay draw from."""
 
     components: NonNegativeInt = 10
-    """The most Gaussians fitted to a class; ten times this for a task without labels. At 0 the
+    """The most Gaussians fitted to a class; four times this for a task without labels. At 0 the
     prior is N(0, I)."""
     images_per_component: PositiveInt = 50
     """The fewest images behind a Gaussian. Smaller classes are shrunk toward their task."""
@@ -179,13 +179,13 @@ class Classifier(Section):
     reconstructions: Share = 0.5
     """The share of new images also shown as the generator reconstructs them. Only these compete
     with replay, so that blur does not come to mean "old". At 0 the real images compete."""
+    real_weight: NonNegativeFloat = 2.0
+    """The weight of telling the new classes apart on real images, beside reconstructions."""
     distillation: Share = 0.8
     """The share of a replayed image's loss that follows the previous classifier, not its label."""
-    real_distillation: NonNegativeFloat = 0.05
-    """The weight that keeps the previous classifier's view of the old classes on new images."""
     feature_distillation: NonNegativeFloat = 2.0
     """The weight that holds the classifier's features on replay to the previous ones."""
-    temperature: PositiveFloat = 4.0
+    temperature: PositiveFloat = 3.0
     """Of distillation."""
     task_weight: NonNegativeFloat = 0.1
     """The weight of the task's cross-entropy (eq. 6)."""
@@ -206,7 +206,7 @@ class Wake(Section):
     """Wake on every n-th step."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the batch that the wake phase uses."""
-    weight: NonNegativeFloat = 1.0
+    weight: NonNegativeFloat = 2.0
     """The weight of the generator's adversarial loss."""
     penalty: NonNegativeFloat = 10.0
     """λ, the weight of the gradient penalty."""

@@ -33,8 +33,9 @@ class Assignment:
 def read_options(config: Config, name: str | None = None) -> ReadOptions:
     """Return the options with which a run reads its sources."""
     data = config.data
+    # The hold-out ignores the run's seed, so that `evaluate` finds it again after any update.
     return ReadOptions(
-        config.seed, data.skip_bad, data.value_range, data.holdout, name, data.tfds_dir
+        name=name, **data.model_dump(include={"skip_bad", "value_range", "holdout", "tfds_dir"})
     )
 
 

@@ -92,17 +92,13 @@ class Client:
         version: int | None = None,
     ) -> ServedSamples:
         """Draw the `n` images that `Model.generate` draws."""
-        if n < 1:
-            raise LifelongError(f"The number of images must be at least 1; got {n}.")
 
         def call(description: Description) -> ServedSamples:
             _, width = _layouts(description, "generate")["noise"].shape
             assert width is not None
             catalog, rng = description.catalog, np.random.default_rng(seed)
-            tasks, images = catalog.pair_tasks, catalog.pair_images
-            shares = catalog.matching(task, label) * images / np.bincount(tasks, images)[tasks]
-            pairs = rng.choice(len(shares), n, p=shares / shares.sum())
-            class_id, task_id = catalog.pair_classes[pairs], tasks[pairs]
+            pairs = catalog.draw_pairs(n, task, label, rng)
+            class_id, task_id = catalog.pair_classes[pairs], catalog.pair_tasks[pairs]
             noise = rng.standard_normal((n, width), np.float32)
             inputs: Arrays = {"noise": noise, "class_id": class_id, "task_id": task_id}
             x = self._predict(description, "generate", inputs)["image"]

@@ -39,9 +39,12 @@ def review(previous: Model, model: Model, task: Task, watched: Sequence[Task]) -
 
 def _near_copies(model: Model, task: Task) -> float:
     rng = np.random.default_rng(0)
+    # Every class counts alike, since the smallest are the likeliest to be learned by heart.
+    pairs = np.flatnonzero(model.catalog.pair_tasks == model.version - 1)
+    pairs = np.resize(pairs, max(_COPY_PROBES, len(pairs)))
     references = _COPY_REFERENCE_PIXELS // math.prod(model.preprocessing.shape)
     percent = 100 * near_copy_share(
-        model.generate(_COPY_PROBES, task.name, seed=0).x,
+        model.generate_pairs(pairs, rng).x,
         task.test.sample(_COPY_PROBES, rng).images(),
         task.train.sample(references, rng).images(),
     )

@@ -20,7 +20,8 @@ from tf_lifelong.model.prior_fitting import fit_gaussian, fit_mixture, standard_
 from tf_lifelong.noise import Noise, own_rows, replica_count
 
 _ENCODED_PER_CLASS = 6000
-_CLASSES_IN_UNLABELLED_TASK = 10
+_UNLABELLED_BREADTH = 4
+"""A task without labels gets as many encodings and components as this many classes."""
 
 
 class Lesson:
@@ -90,8 +91,8 @@ class Lesson:
             self.prior = self.previous.prior.extended([[standard]] * len(class_ids))
             return
 
-        breadth = 1 if self.classes.any() else _CLASSES_IN_UNLABELLED_TASK
-        split = self._sample_by_class(_ENCODED_PER_CLASS * min(breadth, 4))
+        breadth = 1 if self.classes.any() else _UNLABELLED_BREADTH
+        split = self._sample_by_class(_ENCODED_PER_CLASS * breadth)
         encoded, labels = self.encode(split), split.labels
         if self.classes.any():
             guessed = np.where(self.classes, encoded["class_probs"], -1).argmax(axis=1)

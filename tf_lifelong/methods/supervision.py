@@ -11,7 +11,10 @@ from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.networks import Verdict
 from tf_lifelong.noise import Noise, replica_count
 
-_REAL_WEIGHT = 0.5
+
+def has_choices(lesson: Lesson) -> bool:
+    """Return whether the classifier has any classes or tasks to tell apart."""
+    return bool(lesson.task_id or lesson.catalog.classes)
 
 
 def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise) -> Terms:
@@ -21,6 +24,8 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
     sharp means new. So new classes compete with old ones as reconstructions, and real images
     only teach the new classes apart.
     """
+    if not has_choices(lesson):
+        return {}
     settings, old_share = lesson.config.classifier, lesson.budget.old_share
     labelled = lesson.budget.labelled // replica_count()
     real, redrawn = batch.real, None
@@ -50,25 +55,20 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         terms["class"] = (1 - old_share) * tf.reduce_mean(loss)
     if labelled and redrawn:
         logits = losses.restrict(verdict.class_logits[:labelled], lesson.classes)
-        terms["class_real"] = _REAL_WEIGHT * tf.reduce_mean(losses.cross_entropy(real.c, logits))
+        loss = losses.cross_entropy(real.c, logits)
+        terms["class_real"] = settings.real_weight * tf.reduce_mean(loss)
     if batch.guesses is not None and settings.consistency:
         terms["consistency"] = settings.consistency * _consistency(lesson, batch, noise)
 
     if batch.replay and lesson.previous.catalog.classes:
         terms |= _remember(lesson, take(shown, old), take(verdict, old))
-        if settings.real_distillation and count(real):
-            earlier = _recall(lesson, shown.images[: count(real)]).class_logits
-            loss = losses.distillation(
-                earlier, verdict.class_logits[: count(real)], settings.temperature
-            )
-            terms["distillation_real"] = settings.real_distillation * tf.reduce_mean(loss)
     return terms
 
 
 def _remember(lesson: Lesson, replay: Examples, verdict: Verdict) -> Terms:
     """Return the terms on replay: its labels, and the previous classifier's view of it."""
     settings, logits = lesson.config.classifier, verdict.class_logits
-    earlier = _recall(lesson, replay.images)
+    earlier = tf.nest.map_structure(tf.stop_gradient, lesson.teacher.classifier(replay.images))
     by_label = losses.cross_entropy(replay.c, logits)
     as_before = losses.distillation(earlier.class_logits, logits, settings.temperature)
     as_before += losses.intrusion(logits, len(lesson.previous.catalog.classes))
@@ -79,10 +79,6 @@ def _remember(lesson: Lesson, replay: Examples, verdict: Verdict) -> Terms:
         "class_replay": lesson.budget.old_share * tf.reduce_mean(loss),
         "features": settings.feature_distillation * tf.reduce_mean(drift),
     }
-
-
-def _recall(lesson: Lesson, images: tf.Tensor) -> Verdict:
-    return tf.nest.map_structure(tf.stop_gradient, lesson.teacher.classifier(images))
 
 
 def _consistency(lesson: Lesson, batch: Batch, noise: Noise) -> tf.Tensor:

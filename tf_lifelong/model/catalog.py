@@ -75,8 +75,17 @@ class Catalog:
         """Return a mask over the classes: those that the task had."""
         return np.isin(np.arange(len(self.classes)), self.pair_classes[self.pair_tasks == task_id])
 
-    def matching(self, task: str | None = None, label: str | None = None) -> np.ndarray:
-        """Return a mask over the pairs: those of the named task and class."""
+    def draw_pairs(
+        self, count: int, task: str | None, label: str | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw pairs: tasks equally often, and classes as often as their task had them."""
+        if count < 1:
+            raise LifelongError(f"The number of images must be at least 1; got {count}.")
+        tasks, images = self.pair_tasks, self.pair_images
+        shares = self._matching(task, label) * images / np.bincount(tasks, images)[tasks]
+        return rng.choice(len(shares), count, p=shares / shares.sum())
+
+    def _matching(self, task: str | None, label: str | None) -> np.ndarray:
         mask = np.ones(len(self.pairs), bool)
         if task is not None:
             mask &= self.pair_tasks == _position("task", task, self.tasks)

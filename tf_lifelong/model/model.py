@@ -85,13 +85,9 @@ class Model:
     def generate(
         self, n: int, task: str | None = None, label: str | None = None, seed: int | None = None
     ) -> Samples:
-        """Draw `n` images: tasks equally often, and classes as often as their task had them."""
-        if n < 1:
-            raise LifelongError(f"The number of images must be at least 1; got {n}.")
+        """Draw `n` images of any task and class, or of the named ones."""
         rng = np.random.default_rng(seed)
-        tasks, images = self.catalog.pair_tasks, self.catalog.pair_images
-        shares = self.catalog.matching(task, label) * images / np.bincount(tasks, images)[tasks]
-        return self.generate_pairs(rng.choice(len(shares), n, p=shares / shares.sum()), rng)
+        return self.generate_pairs(self.catalog.draw_pairs(n, task, label, rng), rng)
 
     def generate_pairs(self, pairs: np.ndarray, rng: np.random.Generator) -> Samples:
         """Draw an image for each index into `catalog.pairs`."""

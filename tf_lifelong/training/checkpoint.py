@@ -42,11 +42,11 @@ class Checkpoint:
 
     def load(self) -> tuple[Position, Arrays] | None:
         """Return this attempt's saved state, if there is one."""
-        if not self.path.exists():
-            return None
         try:
             arrays = storage.read_arrays(self.path)
             key, position = str(arrays.pop("key")), str(arrays.pop("position"))
+        except FileNotFoundError:
+            return None
         except (OSError, ValueError, KeyError) as error:
             logger.warning("%s is damaged (%s), so the task starts again.", self.path, error)
             return None

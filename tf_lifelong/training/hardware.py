@@ -23,7 +23,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def default_strategy() -> tf.distribute.Strategy:
     """Return a strategy over the workers in TF_CONFIG, or else over this machine's devices."""
     if not os.environ.get("TF_CONFIG"):
-        return tf.distribute.MirroredStrategy()
+        return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("GPU") or ["CPU:0"])
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
     except (ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:

@@ -1,0 +1,45 @@
+"""Run rows of the results page, skip those already measured, and rewrite its tables.
+
+python -m pipelines.benchmarks.quality [TABLE | TABLE/ROW ...] [--data FOLDER]
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from pipelines.benchmarks import catalogue, measure, page
+from tf_lifelong.errors import suggest
+from tf_lifelong.files import write_text
+
+RESULTS = Path(__file__).with_name("results.json")
+
+
+def main() -> None:
+    """Measure the chosen rows; with none, only rewrite the tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="`all`, a table, or one row of a table")
+    parser.add_argument("--data", type=Path, help="holds NAME.npz or NAME/ (default: use TFDS)")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--seeds", type=int, help="measure only the first so many of a row's seeds")
+    parser.add_argument("--again", action="store_true", help="also repeat rows already measured")
+    options = parser.parse_args()
+
+    tables = catalogue.read()
+    choices = {"all": [row for table in tables for row in table.rows]}
+    for table in tables:
+        choices |= {table.name: table.rows} | {f"{table.name}/{r.name}": [r] for r in table.rows}
+    if unknown := [name for name in options.rows if name not in choices]:
+        parser.error(f"there is no row {unknown[0]!r}. {suggest(unknown[0], choices)}")
+
+    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    rows = [row for name in options.rows for row in choices[name]]
+    trials = {trial.key: trial for row in rows for trial in row.trials()[: options.seeds]}
+    for key, trial in trials.items():
+        if options.again or key not in results:
+            results[key] = measure.run(trial, options.data, options.out)
+            write_text(RESULTS, json.dumps(results, indent=1, sort_keys=True) + "\n")
+    page.rewrite(tables, results)
+
+
+if __name__ == "__main__":
+    main()

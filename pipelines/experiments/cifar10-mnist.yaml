@@ -1,0 +1,3 @@
+# Lifelong VAEGAN, Fig. 5a. Score it with `evaluate --features inception`.
+tasks: [cifar10, mnist]
+labels: none

@@ -1,0 +1,2 @@
+# Lifelong VAEGAN, Table 2.
+tasks: [fashion_mnist, mnist]

@@ -1,0 +1,2 @@
+# Lifelong VAEGAN, Table 2 and Fig. 7.
+tasks: [mnist, fashion_mnist]

@@ -1,0 +1,3 @@
+# Five tasks of two classes, with no pretraining.
+tasks: [cifar10]
+split: 5

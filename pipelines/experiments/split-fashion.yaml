@@ -1,0 +1,3 @@
+# Five tasks of two garments.
+tasks: [fashion_mnist]
+split: 5

@@ -1,0 +1,3 @@
+# Five tasks of two digits.
+tasks: [mnist]
+split: 5

@@ -1,0 +1,16 @@
+# Lifelong VAEGAN as its paper gives it: every improvement of ours is off.
+# Add tasks with --task, and choose the size of the networks with --preset.
+model: {conditional_critic: false, task_from: latent}
+training: {batch: 64, learning_rate: 0.001, decay: false}
+replay: {max_share: 1, anchor: 0, labels: predicted}
+prior: {components: 0}
+dream: {kl_weight: 1, categorical_kl_weight: 1}
+classifier:
+  reconstructions: 0
+  distillation: 0
+  feature_distillation: 0
+  task_weight: 1
+  consistency: 0
+  shift: 0
+  distort_after: null
+wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import tf_lifelong
+from tests.support import TINY, sample
+from tf_lifelong import LifelongError
+
+DIGITS = sample("mnist", range(4))
+
+
+@pytest.fixture(scope="module")
+def split_model():
+    return tf_lifelong.train(DIGITS, split=2, labels="all,none", **TINY)
+
+
+def test_scores_match_their_definitions(tiny_model, tmp_path):
+    np.savez(tmp_path / "digits.npz", **DIGITS)
+    (scores,) = tf_lifelong.evaluate(tiny_model, tmp_path / "digits.npz").tasks
+    images, known = DIGITS["x_test"], DIGITS["y_test"] < 3
+    encoding = tiny_model.encode(images)
+    right = encoding.label == DIGITS["y_test"].astype(str)
+    errors = (tiny_model.reconstruct(images)[..., 0] / 255 - images / 255) ** 2
+    assert scores.accuracy == pytest.approx(100 * right[known].mean())
+    assert scores.class_recall["1"] == pytest.approx(100 * right[DIGITS["y_test"] == 1].mean())
+    assert scores.task_accuracy == pytest.approx(100 * np.mean(encoding.task == "digits"))
+    assert scores.rec == pytest.approx(errors.sum() / len(images), rel=1e-4)
+    assert scores.unknown_classes == ["3"]
+    assert scores.real_risk == pytest.approx(100 - scores.accuracy)
+    assert scores.distance > scores.real_distance > 0
+
+
+def test_a_split_source_is_scored_by_task(split_model):
+    evaluation = tf_lifelong.evaluate(split_model, DIGITS, features="classifier")
+    first = evaluation.tasks[0]
+    assert (first.task, first.images) == ("images-1", 80)
+    assert first.accuracy == split_model.records[-1].accuracy[0]
+    assert (first.generation.samples, first.generation.feature_network) == (80, "classifier")
+
+
+def test_the_source_that_was_trained_on_is_scored_on_its_hold_out_only():
+    pair = DIGITS["x_train"], DIGITS["y_train"]
+    model = tf_lifelong.train(pair, labels="none", **TINY)
+    (scores,) = tf_lifelong.evaluate(model, pair, sample_accuracy=True).tasks
+    assert (scores.images, scores.accuracy) == (16, None)
+    assert scores.sample_accuracy < 60, "six steps cannot have taught the generator digits"
+    assert tf_lifelong.evaluate(model, DIGITS["x_test"]).tasks[0].images == 160
+
+
+def test_old_tests_must_name_a_task(tiny_model):
+    with pytest.raises(LifelongError, match="no task 'images'"):
+        tf_lifelong.learn(tiny_model, sample("mnist", [8, 9]), tests=[DIGITS])

@@ -1,0 +1,97 @@
+"""What each update of each method changes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import TINY, sample
+from tf_lifelong import config
+from tf_lifelong.data.scenarios import keep_labels
+from tf_lifelong.data.sources import open_source
+from tf_lifelong.data.stream import stream
+from tf_lifelong.methods import METHODS
+from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.training.step import Step
+
+
+def third_lesson(model, labels=None, **settings):
+    task = open_source(sample("mnist", [7, 8])).load(model.preprocessing)
+    task = task if labels is None else keep_labels(task, labels, seed=0)
+    resolved = config.resolve(TINY, {"model.class_input": True}, settings)
+    lesson = Lesson(resolved, model, task, "float32")
+    return lesson, METHODS[resolved.method](lesson).stages()
+
+
+def take_step(lesson, stage, index=0):
+    """Return the terms of one step, and how far each weight moved in it."""
+    before, budget = lesson.networks.arrays(), lesson.budget
+    batch = next(iter(stream(lesson.train, budget.labelled, budget.unlabelled, [0])))
+    terms = Step(tf.distribute.get_strategy(), lesson, stage)(index, *batch)
+    return terms, {k: np.abs(v - before[k]).max() for k, v in lesson.networks.arrays().items()}
+
+
+def networks_in(moves):
+    return {name.split("/")[0] for name, distance in moves.items() if distance}
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        (
+            "vaegan",
+            {
+                "dream": {"encoder", "classifier", "generator"},
+                "critic": {"critic"},
+                "wake": {"generator"},
+            },
+        ),
+        ("gan-replay", {"critic": {"critic"}, "wake": {"generator"}, "classify": {"classifier"}}),
+    ],
+)
+def test_each_phase_changes_only_its_own_networks(tiny_model, method, expected):
+    lesson, (stage,) = third_lesson(tiny_model, method=method)
+    changed = {
+        update.name: networks_in(take_step(lesson, replace(stage, updates=[update]))[1])
+        for update in stage.updates
+    }
+    assert changed == expected
+    for name, array in lesson.teacher.arrays().items():
+        np.testing.assert_array_equal(array, tiny_model.weights[name])
+
+
+@pytest.mark.parametrize(("index", "ratio"), [(0, 0.1), (5, 1)])
+def test_partitioning_freezes_the_encoder_and_warms_the_front_up(tiny_model, index, ratio):
+    settings = {"training.decay": False, "training.learning_rate": 0.01}
+    lesson, (learning, partitioning) = third_lesson(tiny_model, method="triplet", **settings)
+    learning.finish()
+    terms, moves = take_step(lesson, replace(partitioning, steps=10), index)
+    assert set(terms) == {"reconstruction", "triplet"}
+    assert networks_in(moves) == {"generator"}
+    # Adam's first step moves a weight by exactly the rate.
+    assert moves["generator/entry/kernel"] == pytest.approx(0.01 * ratio, rel=0.01)
+    assert moves["generator/spread/kernel"] == pytest.approx(0.01, rel=0.01)
+
+
+def test_the_capacity_rises_through_a_task(tiny_model):
+    settings = {"replay.enabled": False, "dream.disentangle": True, "dream.capacity": [100, 200]}
+    gaps = []
+    for index in (0, 5):
+        lesson, (stage,) = third_lesson(tiny_model, labels=0, method="finetune", **settings)
+        gaps.append(take_step(lesson, replace(stage, steps=10), index)[0]["kl"])
+    assert gaps[1] - gaps[0] == pytest.approx(4 * 50, rel=1e-3)
+
+
+def test_the_batch_keeps_its_size_as_replay_takes_more_of_it(tiny_model):
+    budgets = [
+        third_lesson(tiny_model, labels, **{"training.batch": 128, "replay.max_share": share})[
+            0
+        ].budget
+        for labels, share in ((None, 0.5), (4, 1), (0, 1))
+    ]
+    assert [(b.labelled, b.unlabelled, b.replay) for b in budgets] == [
+        (80, 0, 48),
+        (16, 24, 88),
+        (0, 40, 88),
+    ]
