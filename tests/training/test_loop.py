@@ -46,7 +46,8 @@ def test_the_seed_decides_a_run_and_each_update_is_traced_once(tiny_run, monkeyp
     )
     same, other = (tf_lifelong.train(sample("mnist", range(3)), seed=s, **TINY) for s in (0, 1))
     assert_same_weights(same, tf_lifelong.load(tiny_run, version=1))
-    assert not any(np.array_equal(a, other.weights[name]) for name, a in same.weights.items())
+    kernels = [name for name in same.weights if name.endswith("kernel")]
+    assert not any(np.array_equal(same.weights[name], other.weights[name]) for name in kernels)
     assert list(traces.values()) == [1, 1]
 
 

@@ -20,9 +20,7 @@ def accuracy(class_ids: np.ndarray, class_probs: np.ndarray) -> float | None:
     return 100 * float(np.mean(class_probs[labelled].argmax(axis=1) == class_ids[labelled]))
 
 
-def recalls(
-    catalog: Catalog, class_ids: np.ndarray, class_probs: np.ndarray
-) -> dict[str, float]:
+def recalls(catalog: Catalog, class_ids: np.ndarray, class_probs: np.ndarray) -> dict[str, float]:
     """Return the accuracy on each class that has labelled images, by name."""
     if not catalog.classes:
         return {}
