@@ -47,8 +47,9 @@
 - name: disentanglement
   columns: [MIG, Rec, KL, Seconds]
   rows:
-    - {name: default, experiment: sprites-svhn, settings: *fast}
-    - {name: disentangled, experiment: sprites-svhn, settings: {preset: fast, dream.disentangle: true}}
+    - {name: sprites, experiment: sprites, settings: *fast}
+    - {name: sprites-disentangled, experiment: sprites, settings: {preset: fast, dream.disentangle: true}}
+    - {name: sprites-svhn, experiment: sprites-svhn, settings: *fast}
 
 - name: scaling
   columns: [Step (ms), Task (s), Memory (MB), Input wait (%), Mean accuracy, Least kept]

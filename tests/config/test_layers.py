@@ -21,6 +21,11 @@ def test_options_beat_the_file_which_beats_the_method_and_the_preset():
     assert not resolved.model.class_input
 
 
+def test_the_code_is_wider_only_if_no_task_has_labels():
+    latents = [config.resolve({"labels": x}).model.latent for x in ("none", "none,all", "all")]
+    assert latents == [64, 32, 32]
+
+
 @pytest.mark.parametrize("preset", ["fast", "standard", "best"])
 def test_a_dump_resolves_to_itself(tmp_path, preset):
     resolved = config.resolve({"preset": preset, "shape": "32x24x3", "labels": "10,all,none"})

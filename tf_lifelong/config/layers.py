@@ -27,7 +27,7 @@ def resolve(*layers: Layer) -> Config:
     """Return the settings of a new run. Later layers win."""
     defaults = Config().model_dump()
     chosen = _validate(_merge([defaults, *layers]))
-    return _validate(_merge([defaults, *_bundled_layers(chosen.preset, chosen.method), *layers]))
+    return _validate(_merge([defaults, *_bundled_layers(chosen), *layers]))
 
 
 def amend(stored: Config, changes: Layer) -> Config:
@@ -115,9 +115,12 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _bundled_layers(preset: str, method: str) -> tuple[Layer, Layer]:
+def _bundled_layers(chosen: Config) -> list[Layer]:
     bundled = yaml.safe_load(files(__package__).joinpath("presets.yaml").read_bytes())
-    return bundled["presets"][preset], bundled["methods"][method]
+    layers = [bundled["presets"][chosen.preset]]
+    if set(chosen.labels or ()) == {0}:
+        layers.append(bundled["without_labels"][chosen.preset])
+    return [*layers, bundled["methods"][chosen.method]]
 
 
 def _flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:

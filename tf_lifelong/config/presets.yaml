@@ -23,6 +23,22 @@ presets:
     training: {epochs: 40, min_steps: 3000, max_steps: 40000, learning_rate: 0.001}
     wake: {share: 0.5}
 
+# With `labels: none`, z has to carry the class too, and reconstruction is what counts.
+without_labels:
+  fast: {}
+  standard:
+    model:
+      latent: 64
+      hidden: 512
+      encoder: {coarse: [32]}
+      generator: {coarse: [32]}
+    training: {epochs: 7}
+    replay: {anchor: 2}
+    dream: {kl_weight: 0.05}
+    wake: {every: 4}
+  best:
+    dream: {kl_weight: 0.05}
+
 methods:
   vaegan: {}
   joint: {}

@@ -11,6 +11,9 @@ from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.networks import Verdict
 from tf_lifelong.noise import Noise, replica_count
 
+_SHARE_FOR_TASKS_ALONE = 0.4
+"""With no classes to learn, a few rows are enough to tell the tasks apart."""
+
 
 def has_choices(lesson: Lesson) -> bool:
     """Return whether the classifier has any classes or tasks to tell apart."""
@@ -28,22 +31,26 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         return {}
     settings, old_share = lesson.config.classifier, lesson.budget.old_share
     labelled = lesson.budget.labelled // replica_count()
-    real, redrawn = batch.real, None
-    if dreamt and batch.replay and settings.reconstructions:
+    real, redrawn, replay = batch.real, None, batch.replay
+    if dreamt and replay and settings.reconstructions:
         real = take(real, slice(labelled))
         redrawn = leading(dreamt.reconstructions, settings.reconstructions)
+        if not lesson.catalog.classes:
+            redrawn, replay = (leading(rows, _SHARE_FOR_TASKS_ALONE) for rows in (redrawn, replay))
 
     # One pass over the rows real | redrawn | replay.
-    shown = join(real, redrawn, batch.replay)
+    shown = join(real, redrawn, replay)
     shown = shown._replace(images=_augment(lesson, shown.images, noise))
-    z = dreamt and join(dreamt.z[: count(real)], dreamt.z[: count(redrawn)], dreamt.replay_z)
+    z = dreamt and join(
+        dreamt.z[: count(real)], dreamt.z[: count(redrawn)], dreamt.replay_z[: count(replay)]
+    )
     verdict = lesson.networks.classifier(shown.images, z)
     old = slice(count(real) + count(redrawn), None)
     new = slice(count(real) if redrawn else 0, old.start)
 
     task_loss = settings.task_weight * losses.cross_entropy(shown.a, verdict.task_logits)
     terms = {"task": (1 - old_share) * tf.reduce_mean(task_loss[new])}
-    if batch.replay:
+    if replay:
         terms["task_replay"] = old_share * tf.reduce_mean(task_loss[old])
     if weight := lesson.config.dream.categorical_kl_weight:
         kl = [losses.categorical_kl(logits) for logits in verdict[:2] if logits.shape[1]]
@@ -60,7 +67,7 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
     if batch.guesses is not None and settings.consistency:
         terms["consistency"] = settings.consistency * _consistency(lesson, batch, noise)
 
-    if batch.replay and lesson.previous.catalog.classes:
+    if replay and lesson.previous.catalog.classes:
         terms |= _remember(lesson, take(shown, old), take(verdict, old))
     return terms
 
