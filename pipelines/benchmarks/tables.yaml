@@ -78,7 +78,7 @@
     - {name: split-mnist-ewc, <<: *split-mnist, settings: &ewc {preset: fast, method: ewc}}
     - {name: split-mnist-vae-replay, <<: *split-mnist, settings: &vae-replay {preset: fast, method: vae-replay}}
     - {name: split-mnist-gan-replay, <<: *split-mnist, settings: &gan-replay {preset: fast, method: gan-replay}}
-    - {name: split-mnist-joint, <<: *split-mnist, settings: &joint {preset: fast, method: joint, training.epochs: 3.6, training.max_steps: 3000}}
+    - {name: split-mnist-joint, <<: *split-mnist, settings: &joint {preset: fast, method: joint, training.epochs: 4.5, training.max_steps: 3000}}
     - {name: split-mnist-independent, <<: *split-mnist, settings: *fast, independent: true}
     - {name: mnist-fashion-vaegan, experiment: mnist-fashion, settings: *fast}
     - {name: mnist-fashion-triplet, experiment: mnist-fashion, settings: *triplet}
@@ -86,7 +86,7 @@
     - {name: mnist-fashion-ewc, experiment: mnist-fashion, settings: *ewc}
     - {name: mnist-fashion-vae-replay, experiment: mnist-fashion, settings: *vae-replay}
     - {name: mnist-fashion-gan-replay, experiment: mnist-fashion, settings: *gan-replay}
-    - {name: mnist-fashion-joint, experiment: mnist-fashion, settings: {preset: fast, method: joint, training.epochs: 2.6, training.max_steps: 3000}}
+    - {name: mnist-fashion-joint, experiment: mnist-fashion, settings: {preset: fast, method: joint, training.epochs: 2.9, training.max_steps: 3000}}
 
 - name: triplet
   columns: [FID, Overlap, Mean accuracy]

@@ -7,7 +7,7 @@ presets:
       encoder: {coarse: [32]}
       classifier: {fine: [24], coarse: [32]}
       generator: {coarse: [32, 32]}
-    training: {epochs: 2, min_steps: 250, max_steps: 1500, learning_rate: 0.005, curve_points: 4}
+    training: {epochs: 2.5, min_steps: 250, max_steps: 1500, learning_rate: 0.005, curve_points: 4}
     dream: {kl_weight: 0.5}
     classifier: {reconstructions: 1}
     wake: {every: 8, share: 0.5, weight: 8}

@@ -179,6 +179,9 @@ class Classifier(Section):
     reconstructions: Share = 0.5
     """The share of new images also shown as the generator reconstructs them. Only these compete
     with replay, so that blur does not come to mean "old". At 0 the real images compete."""
+    detail: NonNegativeFloat = 1.5
+    """The most, as a multiple, of the detail that reconstruction loses which is added to the
+    generated images that the classifier sees."""
     real_weight: NonNegativeFloat = 2.0
     """The weight of telling the new classes apart on real images, beside reconstructions."""
     distillation: Share = 0.8

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tf_lifelong import losses
+from tf_lifelong.config.settings import GRAIN
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.methods.base import Terms
 from tf_lifelong.methods.batch import Batch, Examples, count, join, leading, take
@@ -37,6 +38,13 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         redrawn = leading(dreamt.reconstructions, settings.reconstructions)
         if not lesson.catalog.classes:
             redrawn, replay = (leading(rows, _SHARE_FOR_TASKS_ALONE) for rows in (redrawn, replay))
+        elif settings.detail:
+            # Rolled, so that no reconstruction gets its own detail back and is real again.
+            lost = batch.real.images - dreamt.reconstructions.images
+            lost = tf.roll(lost, GRAIN // replica_count(), axis=0)
+            redrawn, replay = (
+                _roughen(x, settings.detail * lost, noise) for x in (redrawn, replay)
+            )
 
     # One pass over the rows real | redrawn | replay.
     shown = join(real, redrawn, replay)
@@ -70,6 +78,17 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
     if replay and lesson.previous.catalog.classes:
         terms |= _remember(lesson, take(shown, old), take(verdict, old))
     return terms
+
+
+def _roughen(generated: Examples, detail: tf.Tensor, noise: Noise) -> Examples:
+    """Add a random share of real images' detail to generated ones.
+
+    Real photos are sharper than anything generated. A classifier that never saw sharpness under an
+    old label would give them all to the newest classes.
+    """
+    rows = count(generated)
+    detail = tf.gather(detail, tf.range(rows) % count(detail)) * noise.uniform(rows, 1, 1, 1)
+    return generated._replace(images=tf.clip_by_value(generated.images + detail, 0, 1))
 
 
 def _remember(lesson: Lesson, replay: Examples, verdict: Verdict) -> Terms:
