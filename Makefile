@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/tf-lifelong train --out runs/demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

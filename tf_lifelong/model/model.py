@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from tf_lifelong import storage
 from tf_lifelong.config import Config
@@ -151,9 +152,15 @@ class Model:
     def read(cls, folder: Path) -> "Model":
         """Read a model folder."""
         card, arrays = storage.read_model(folder)
+        try:
+            config = Config.model_validate(card["config"])
+        except ValidationError as error:
+            raise LifelongError(
+                f"{folder} has settings that this release does not know. Upgrade tf-lifelong."
+            ) from error
         pairs = tuple(Pair(*pair) for pair in card["pairs"])
         return cls(
-            Config.model_validate(card["config"]),
+            config,
             Preprocessing.from_dict(card["preprocessing"]),
             Prior(**storage.part("prior", arrays)),
             Catalog(tuple(card["tasks"]), tuple(card["classes"]), pairs),

@@ -1,5 +1,6 @@
 """Taking a model from one version to the next, in memory or in a run folder."""
 
+import gc
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,7 @@ class Session:
         """Return the reviewed model after one more task, resuming it if it was interrupted."""
         task = assignment.task
         _announce(previous, task)
+        gc.collect()  # The last task's graphs and optimisers are held in reference cycles.
         checkpoint = None
         if self.run:
             key = self.attempt_key(previous, assignment)
