@@ -1,6 +1,6 @@
 """Running a network over more images than should be in flight at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_lifelong.images import Shape
 
 _PIXELS_PER_BATCH = 2**17
+_SMALL_PER_FULL_BATCH = 6
 
 
 def run_in_batches(
@@ -17,12 +18,25 @@ def run_in_batches(
     shape: Shape,
 ) -> dict[str, np.ndarray]:
     """Apply a function to `count` rows, a cache-sized batch at a time, and join its outputs."""
-    size = _PIXELS_PER_BATCH // (shape[0] * shape[1])
     outputs: dict[str, np.ndarray] = {}
-    for start in range(0, max(count, 1), size):
-        rows = slice(start, start + size)
-        for name, tensor in function(*inputs(rows)).items():
+    for start, size in _batches(count, _PIXELS_PER_BATCH // (shape[0] * shape[1])):
+        rows, used = slice(start, start + size), min(size, count - start)
+        arrays = [x if used == size else np.resize(x, (size, *x.shape[1:])) for x in inputs(rows)]
+        for name, tensor in function(*arrays).items():
             if not start:
                 outputs[name] = np.empty((count, *tensor.shape[1:]), tensor.dtype.as_numpy_dtype)
-            outputs[name][rows] = tensor
+            outputs[name][rows] = tensor.numpy()[:used]
     return outputs
+
+
+def _batches(count: int, full: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and the size of each batch. The last may need padding.
+
+    There are only three sizes, because oneDNN keeps megabytes of buffers for each one it meets.
+    """
+    if count <= 1:
+        yield 0, 1
+        return
+    rest, small = count - count % full, max(1, full // _SMALL_PER_FULL_BATCH)
+    yield from ((start, full) for start in range(0, rest, full))
+    yield from ((start, small) for start in range(rest, count, small))
