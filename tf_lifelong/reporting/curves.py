@@ -1,25 +1,29 @@
 """The curves of a run, against epochs counted through all its tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
+from statistics import fmean
 
-from tf_lifelong.model.records import CurvePoint, TaskRecord
+from tf_lifelong.model.records import TaskRecord
 from tf_lifelong.reporting.charts import Line, LineChart, colour, line_chart
 
 Records = Sequence[TaskRecord]
 
+_MOST_LINES = 6
+
 
 def forgetting_charts(records: Records) -> list[LineChart]:
     """Return each task's accuracy (Fig. 6), and its real risk beside its replay risk (Fig. 7)."""
+    series = {record.name: slice(index, index + 1) for index, record in enumerate(records)}
+    if len(series) > _MOST_LINES:
+        series = {records[0].name: slice(1), "mean of the tasks": slice(None)}
     accuracy, risk = [], []
-    for index, record in enumerate(records):
-        real = _points(records, _of_task("accuracy", index))
-        replayed = _points(records, _of_task("replay_risk", index))
-        accuracy.append(Line(record.name, colour(index), real))
-        if replayed:
-            errors = [(epoch, 100 - score) for epoch, score in real if epoch >= replayed[0][0]]
-            risk.append(Line(record.name, colour(index), errors))
-            risk.append(Line(f"{record.name}, replayed", colour(index), replayed, dashed=True))
+    for index, (name, tasks) in enumerate(series.items()):
+        accuracy.append(Line(name, colour(index), _points(records, "accuracy", tasks)))
+        errors = _points(records, "accuracy", tasks, old_only=True)
+        replayed = _points(records, "replay_risk", tasks)
+        risk.append(Line(name, colour(index), [(epoch, 100 - score) for epoch, score in errors]))
+        risk.append(Line(f"{name}, replayed", colour(index), replayed, dashed=True))
     charts = (
         line_chart("Accuracy on real test images (%)", accuracy, _ends(records)),
         line_chart("Error on old tasks (%): real, and replayed (dashed)", risk, _ends(records)),
@@ -53,16 +57,14 @@ def _ends(records: Records) -> list[float]:
     return list(accumulate(record.curve[-1].epoch for record in records))
 
 
-def _of_task(kind: str, index: int) -> Callable[[CurvePoint], float | None]:
-    return lambda point: next(iter(getattr(point, kind)[index:]), None)
-
-
 def _points(
-    records: Records, read: Callable[[CurvePoint], float | None]
+    records: Records, kind: str, tasks: slice, old_only: bool = False
 ) -> list[tuple[float, float]]:
-    return [
-        (start + point.epoch, value)
-        for start, record in zip([0.0, *_ends(records)], records, strict=False)
-        for point in record.curve
-        if (value := read(point)) is not None
-    ]
+    """Return the mean of a curve over some tasks, wherever any of them was measured."""
+    points = []
+    for start, record in zip([0.0, *_ends(records)], records, strict=False):
+        for point in record.curve:
+            values = getattr(point, kind)[: -1 if old_only else None][tasks]
+            if measured := [value for value in values if value is not None]:
+                points.append((start + point.epoch, fmean(measured)))
+    return points
