@@ -45,10 +45,10 @@
       notes: {Published Rec; Acc: 13.16 / 4.92; 66.97 / 93.29, Target Rec; Acc: 9.5 / 3.5; 78 / 96}
 
 - name: disentanglement
-  columns: [MIG, Rec, KL, Seconds]
+  columns: [MIG, Rec, KL, Seeds]
   rows:
-    - {name: sprites, experiment: sprites, settings: *fast}
-    - {name: sprites-disentangled, experiment: sprites, settings: {preset: fast, dream.disentangle: true}}
+    - {name: sprites, experiment: sprites, settings: *fast, seeds: 2}
+    - {name: sprites-disentangled, experiment: sprites, settings: {preset: fast, dream.disentangle: true}, seeds: 2}
     - {name: sprites-svhn, experiment: sprites-svhn, settings: *fast}
 
 - name: scaling
