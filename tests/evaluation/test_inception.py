@@ -11,6 +11,8 @@ from tf_lifelong.evaluation import inception
 from tf_lifelong.evaluation.features import open_feature_network
 
 IMAGE = np.random.RandomState(0).randint(256, size=(1, 299, 299, 3)).astype(np.uint8)
+# This and the logits below are from timm 1.0.32.
+TIMMS_SUMS = [75.6447, 79.4871, 68.6602, 66.5768]
 BRANCHES = {
     "5b 5c 5d": "1x1 5x5_1 5x5_2 3x3dbl_1 3x3dbl_2 3x3dbl_3 _pool",
     "6a": "3x3 3x3dbl_1 3x3dbl_2 3x3dbl_3",
@@ -45,11 +47,16 @@ def test_the_port_computes_what_timm_does_from_the_same_weights(monkeypatch):
     monkeypatch.setattr(inception, "download_weights", seeded_weights)
     features, logits = open_feature_network("inception", [], seed=0)(IMAGE)
     assert (features.shape, logits.shape) == ((1, 2048), (1, 1000))
-    # The figures are from timm 1.0.32.
-    np.testing.assert_allclose(
-        features.reshape(4, -1).sum(axis=1), [75.6447, 79.4871, 68.6602, 66.5768], rtol=1e-4
-    )
+    np.testing.assert_allclose(features.reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=1e-4)
     np.testing.assert_allclose(logits[0, ::250], [0.16559, 1.22501, -0.09759, 0.68826], atol=1e-4)
+
+
+def test_bfloat16_gives_nearly_the_same_features_under_its_own_name(monkeypatch):
+    monkeypatch.setattr(inception, "download_weights", seeded_weights)
+    network = open_feature_network("inception-bfloat16", [], seed=0)
+    features = network(IMAGE).features
+    assert (network.name, features.dtype) == ("inception-bfloat16", np.float32)
+    np.testing.assert_allclose(features.reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=0.02)
 
 
 @pytest.mark.skipif("TF_LIFELONG_TEST_DOWNLOADS" not in os.environ, reason="downloads 95 MB")

@@ -179,7 +179,11 @@ def _add_reading(parser: ArgumentParser) -> None:
 
 def _add_judging(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--features", metavar="classifier|inception|FILE.onnx", help="judge generation with this")
+    add(
+        "--features",
+        metavar="NETWORK",
+        help="judge generation by classifier, inception, inception-bfloat16 or FILE.onnx",
+    )
     add("--samples", type=_natural, default=10_000, help="the most images for it in each task")
     _add_reading(parser)
 

@@ -10,12 +10,15 @@ from tf_lifelong.errors import LifelongError
 REPOSITORY = "timm/inception_v3.tv_in1k"
 INPUT_SHAPE = (299, 299, 3)
 
+_OUTPUTS = ("avg_pool", "predictions")
+_NORMALISATION_EPSILON = 1e-3
+
 Weights = Mapping[str, np.ndarray]
 
 
-def load_inception() -> keras.Model:
+def load_inception(dtype: str = "float32") -> keras.Model:
     """Return the pretrained network. The first call downloads 95 MB."""
-    return port_inception(download_weights())
+    return port_inception(download_weights(), dtype)
 
 
 def download_weights() -> Weights:
@@ -37,39 +40,42 @@ def download_weights() -> Weights:
         ) from error
 
 
-def port_inception(weights: Weights) -> keras.Model:
-    """Return a float32 model from pixels in 0–255 to 2,048 pooled features and 1,000 logits."""
+def port_inception(weights: Weights, dtype: str) -> keras.Model:
+    """Return a model from pixels in 0–255 to 2,048 pooled features and 1,000 logits.
+
+    The convolutions compute in `dtype`, and the outputs are float32.
+    """
+
+    def clone(layer: keras.Layer) -> keras.Layer:
+        config = layer.get_config() | {"dtype": "float32" if layer.name in _OUTPUTS else dtype}
+        if isinstance(layer, keras.layers.Conv2D):
+            config |= {"use_bias": True, "kernel_initializer": "zeros"}
+        return type(layer).from_config(config)
+
     network = keras.applications.InceptionV3(weights=None, classifier_activation=None)
-    for layer in network.layers:
-        layer.dtype_policy = "float32"
-    _assign(network, weights)
-    outputs = [network.get_layer("avg_pool").output, network.output]
     ported = keras.models.clone_model(
-        keras.Model(network.input, outputs),
-        clone_function=lambda layer: layer,
+        keras.Model(network.input, [network.get_layer(name).output for name in _OUTPUTS]),
+        clone_function=clone,
         call_function=_call_as_pytorch_does,
     )
+    ported.dtype_policy = "float32"
+    _assign(ported, weights)
     image = keras.Input(INPUT_SHAPE, dtype="float32")
     scaled = keras.layers.Rescaling(1 / 127.5, offset=-1, dtype="float32")(image)
-    ported.dtype_policy = "float32"
     return keras.Model(image, ported(scaled))
 
 
 def _assign(network: keras.Model, weights: Weights) -> None:
-    units = zip(
-        _unit_names(weights),
-        _in_order_built(network, keras.layers.Conv2D),
-        _in_order_built(network, keras.layers.BatchNormalization),
-        strict=True,
-    )
-    for name, convolution, normalisation in units:
+    convolutions = _in_order_built(network, keras.layers.Conv2D)
+    for name, convolution in zip(_unit_names(weights), convolutions, strict=True):
         scale, offset, mean, variance = (
             weights[f"{name}.bn.{part}"]
             for part in ("weight", "bias", "running_mean", "running_var")
         )
-        # Keras's normalisation has the same ε, but no γ here: γ(Wx − μ) = (γW)x − γμ.
-        convolution.set_weights([weights[f"{name}.conv.weight"].transpose(2, 3, 1, 0) * scale])
-        normalisation.set_weights([offset, mean * scale, variance])
+        # Folded into the convolution, the normalisation costs nothing.
+        gain = scale / np.sqrt(variance + _NORMALISATION_EPSILON)
+        kernel = weights[f"{name}.conv.weight"].transpose(2, 3, 1, 0)
+        convolution.set_weights([kernel * gain, offset - mean * gain])
     network.get_layer("predictions").set_weights([weights["fc.weight"].T, weights["fc.bias"]])
 
 
@@ -86,9 +92,13 @@ def _in_order_built(network: keras.Model, kind: type[keras.Layer]) -> list[keras
     return sorted(layers, key=lambda layer: (len(layer.name), layer.name))
 
 
-def _call_as_pytorch_does(layer: keras.Layer, *args: object, **kwargs: object) -> keras.KerasTensor:
+def _call_as_pytorch_does(
+    layer: keras.Layer, inputs: keras.KerasTensor, **kwargs: object
+) -> keras.KerasTensor:
+    if isinstance(layer, keras.layers.BatchNormalization):
+        return inputs
     if not isinstance(layer, keras.layers.AveragePooling2D):
-        return layer(*args, **kwargs)
+        return layer(inputs, **kwargs)
     # PyTorch counts the padding in an average, and TensorFlow does not.
-    padded = keras.layers.ZeroPadding2D(1, dtype="float32")(*args)
-    return keras.layers.AveragePooling2D(3, strides=1, dtype="float32")(padded)
+    padded = keras.layers.ZeroPadding2D(1, dtype=layer.dtype_policy)(inputs)
+    return keras.layers.AveragePooling2D(3, strides=1, dtype=layer.dtype_policy)(padded)

@@ -8,6 +8,7 @@ from scipy.special import rel_entr, softmax
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_chunked
 from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
 
 from tf_lifelong.metrics.samples import as_sample, as_sample_pair
 
@@ -86,7 +87,8 @@ def distribution_precision_recall(
     samples = as_sample_pair(real, generated, "Distribution precision and recall", CLUSTERS)
     size = min(map(len, samples))
     pooled = np.concatenate([rng.choice(sample, size, replace=False) for sample in samples])
-    precision = np.mean([_precision_curve(pooled, rng) for _ in range(CLUSTERINGS)], axis=0)
+    with threadpool_limits(1):  # OpenMP's and BLAS's threads fight over such small batches.
+        precision = np.mean([_precision_curve(pooled, rng) for _ in range(CLUSTERINGS)], axis=0)
     recall = precision / _CURVE_SLOPES
     return PrecisionRecall(
         precision=_best_f_score(precision, recall, 1 / BETA),
