@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.metrics.copies import near_copy_share, nearest_distances
+from tf_lifelong.metrics import copies
+from tf_lifelong.metrics.copies import nearest_distances
 
 PROTOTYPES = np.random.default_rng(0).uniform(80, 175, (4, 12, 12, 1))
 
@@ -14,6 +16,10 @@ PROTOTYPES = np.random.default_rng(0).uniform(80, 175, (4, 12, 12, 1))
 @pytest.fixture
 def rng():
     return np.random.default_rng(1)
+
+
+def near_copy_share(generated, held_out, train):
+    return copies.near_copy_share(generated, held_out, Split.of(train))
 
 
 def add_noise(images, deviation, rng):

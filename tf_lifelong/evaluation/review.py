@@ -46,7 +46,7 @@ def _near_copies(model: Model, task: Task) -> float:
     percent = 100 * near_copy_share(
         model.generate_pairs(pairs, rng).x,
         task.test.sample(_COPY_PROBES, rng).images(),
-        task.train.sample(references, rng).images(),
+        task.train.sample(references, rng),
     )
     if percent >= _COPY_WARNING_PERCENT:
         logger.warning(

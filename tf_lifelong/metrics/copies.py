@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 
 # Blur brings an image closer to everything, but averaging equally spaced images gets no closer
@@ -14,15 +15,15 @@ MIN_HELD_OUT = 20
 MAX_HELD_OUT = 200
 
 _BLOCK_IMAGES = 2048
-_BLOCK_VALUES = 2**23
+_BLOCK_VALUES = 2**21
 
 
 def nearest_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
     """Return each uint8 query's Euclidean distance to its nearest reference, with pixels in 0–1."""
-    return _nearest(queries, references)[0]
+    return _nearest(queries, Split.of(references))[0]
 
 
-def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: np.ndarray) -> float:
+def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: Split) -> float:
     """Return the share (0–1) of generated images that are near copies of a training image.
 
     A near copy is under half as far from its nearest training image as held-out images typically
@@ -35,7 +36,7 @@ def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: np.ndarr
     return float(np.mean(_relative_distances(generated, train) < threshold))
 
 
-def _typical_relative_distance(held_out: np.ndarray, train: np.ndarray) -> float:
+def _typical_relative_distance(held_out: np.ndarray, train: Split) -> float:
     stride = max(1, math.ceil(len(held_out) / MAX_HELD_OUT))
     distances = _relative_distances(held_out[::stride], train)
     # An image that leaked from the training set says nothing about unseen ones.
@@ -44,28 +45,28 @@ def _typical_relative_distance(held_out: np.ndarray, train: np.ndarray) -> float
     return float(np.median(unseen)) if len(unseen) >= MIN_HELD_OUT else 1.0
 
 
-def _relative_distances(queries: np.ndarray, train: np.ndarray) -> np.ndarray:
+def _relative_distances(queries: np.ndarray, train: Split) -> np.ndarray:
     distances, nearest = _nearest(queries, train)
     anchors, anchor_of_query = np.unique(nearest, return_inverse=True)
-    spacing = _nearest(train[anchors], train, skip_equal=True)[0][anchor_of_query]
+    spacing = _nearest(train.images(anchors), train, skip_equal=True)[0][anchor_of_query]
     # Where all training images are equal there is no scale, and only an exact copy counts.
     unscaled = np.where(distances == 0, 0.0, np.inf)
     return np.where(np.isfinite(spacing), distances / spacing, unscaled)
 
 
 def _nearest(
-    queries: np.ndarray, references: np.ndarray, *, skip_equal: bool = False
+    queries: np.ndarray, references: Split, *, skip_equal: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each query's distance to its nearest reference, and that reference's index."""
-    if len(queries) and queries.shape[1:] != references.shape[1:]:
+    if len(queries) and queries.shape[1:] != references.store.shape[1:]:
         raise LifelongError(
             f"Only images of one shape can be compared; got {queries.shape[1:]} "
-            f"and {references.shape[1:]}."
+            f"and {references.store.shape[1:]}."
         )
     least = np.full(len(queries), np.inf)
     index = np.zeros(len(queries), np.intp)
     for columns, reference_block, reference_norms in _blocks(references):
-        for rows, query_block, query_norms in _blocks(queries):
+        for rows, query_block, query_norms in _blocks(Split.of(queries)):
             squared = (-2 * query_block) @ reference_block.T
             squared += query_norms[:, None]
             squared += reference_norms
@@ -78,12 +79,12 @@ def _nearest(
     return np.sqrt(least) / 255, index
 
 
-def _blocks(images: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+def _blocks(split: Split) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Yield each block's place, its images as vectors, and their squared norms."""
-    values = math.prod(images.shape[1:])
+    values = math.prod(split.store.shape[1:])
     size = max(1, min(_BLOCK_IMAGES, _BLOCK_VALUES // values))
-    for start in range(0, len(images), size):
+    for start in range(0, len(split), size):
         place = slice(start, start + size)
         # Sums of products of bytes are exact in float64, so equal images are exactly 0 apart.
-        vectors = images[place].reshape(-1, values).astype(np.float64)
+        vectors = split.images(place).reshape(-1, values).astype(np.float64)
         yield place, vectors, np.einsum("ij,ij->i", vectors, vectors)
