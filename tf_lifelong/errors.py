@@ -1,7 +1,7 @@
 """The errors that a user can act on. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class LifelongError(Exception):
@@ -25,3 +25,9 @@ def suggest(unknown: str, known: Iterable[str]) -> str:
         return "There are none."
     more = ", ..." if len(names) > 20 else "."
     return "Choose from " + ", ".join(map(repr, names[:20])) + more
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    """Return a list of names that is short enough for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest or "none"

@@ -15,7 +15,7 @@ from tf_lifelong.data.scenarios import hold_out, keep_trained_classes
 from tf_lifelong.data.store import build_store
 from tf_lifelong.data.task import UNLABELLED, Split, Task
 from tf_lifelong.data.value_range import UNIT_RANGES, choose_value_range
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.errors import LifelongError, some_of
 from tf_lifelong.images import ImageError, Preprocessing, Shape, ValueRange
 
 logger = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ class Source(ABC):
         task = keep_trained_classes(whole)
         if untrained := [name for name in whole.class_names if name not in task.class_names]:
             logger.warning(
-                "%s: left out, with no training images: %s.", self.name, _some_of(untrained)
+                "%s: left out, with no training images: %s.", self.name, some_of(untrained)
             )
         # Some published test parts keep their labels secret.
         can_test = np.any(task.test.labels != UNLABELLED) if task.class_names else len(task.test)
@@ -200,10 +200,5 @@ def small_class_warnings(task: Task) -> list[str]:
     ):
         counts = zip(task.class_names, class_counts(split, len(task.class_names)), strict=True)
         if small := [f"{name} ({count})" for name, count in counts if count < fewest]:
-            messages.append(f"too few images to {verb} well (under {fewest}): {_some_of(small)}.")
+            messages.append(f"too few images to {verb} well (under {fewest}): {some_of(small)}.")
     return messages
-
-
-def _some_of(names: Sequence[str], most: int = 10) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_lifelong.config import Config
 from tf_lifelong.data.curriculum import Assignment
 from tf_lifelong.data.task import Task
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.errors import LifelongError, some_of
 from tf_lifelong.evaluation.review import review
 from tf_lifelong.model.model import Model
 from tf_lifelong.runs import Run
@@ -23,8 +23,6 @@ from tf_lifelong.training.checkpoint import Checkpoint
 from tf_lifelong.training.loop import Loop
 
 logger = logging.getLogger(__name__)
-
-_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -95,11 +93,6 @@ def open_session(
 def _announce(previous: Model, task: Task) -> None:
     known = [name for name in task.class_names if name in previous.catalog.classes]
     new = [name for name in task.class_names if name not in known]
-    classes = f"New classes: {_some(new)}. Known classes: {_some(known)}."
+    classes = f"New classes: {some_of(new)}. Known classes: {some_of(known)}."
     summary = classes if task.class_names else "No labels."
     logger.info("Learning %r from %s images. %s", task.name, f"{len(task.train):,}", summary)
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + rest or "none"
