@@ -1,8 +1,8 @@
 # Lifelong VAEGAN as its paper gives it: every improvement of ours is off.
 # Add tasks with --task, and choose the size of the networks with --preset.
 model: {conditional_critic: false, task_from: latent}
-training: {batch: 64, learning_rate: 0.001, decay: false}
-replay: {max_share: 1, anchor: 0, labels: predicted}
+training: {batch: 64, optimizer: adam, learning_rate: 0.001, decay: false}
+replay: {anchor: 0, labels: predicted}
 prior: {components: 0}
 dream: {kl_weight: 1, categorical_kl_weight: 1}
 classifier:

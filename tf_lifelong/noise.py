@@ -41,8 +41,10 @@ class Noise:
 
     def choice(self, rows: int, weights: tf.Tensor) -> tf.Tensor:
         """Draw indices in proportion to `weights`, a vector or a vector for each row."""
-        gumbel = -tf.math.log(-tf.math.log(self.uniform(rows, weights.shape[-1], low=1e-20)))
-        return tf.argmax(tf.math.log(weights) + gumbel, axis=1, output_type=tf.int32)
+        ends = tf.cumsum(weights, axis=-1)
+        # A point in (0, total], which never falls on an index of no weight.
+        point = (1 - self.uniform(rows, 1)) * ends[..., -1:]
+        return tf.reduce_sum(tf.cast(ends < point, tf.int32), axis=1)
 
     def sample(self, distribution: tfd.Distribution) -> tf.Tensor:
         """Draw a reparameterised sample from a distribution with a row for each example."""

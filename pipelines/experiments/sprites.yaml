@@ -2,4 +2,4 @@
 # data/sprites.npz holds the sprites of Li and Mandt (2018), with factors_test.
 tasks: [data/sprites.npz]
 labels: none
-training: {min_steps: 1500}
+training: {min_steps: 400}

@@ -63,7 +63,7 @@ def test_each_phase_changes_only_its_own_networks(tiny_model, method, expected):
 
 @pytest.mark.parametrize(("index", "ratio"), [(0, 0.1), (5, 1)])
 def test_partitioning_freezes_the_encoder_and_warms_the_front_up(tiny_model, index, ratio):
-    settings = {"training.decay": False, "training.learning_rate": 0.01}
+    settings = {"training": {"decay": False, "learning_rate": 0.01, "optimizer": "adam"}}
     lesson, (learning, partitioning) = third_lesson(tiny_model, method="triplet", **settings)
     learning.finish()
     terms, moves = take_step(lesson, replace(partitioning, steps=10), index)
@@ -83,15 +83,13 @@ def test_the_capacity_rises_through_a_task(tiny_model):
     assert gaps[1] - gaps[0] == pytest.approx(4 * 50, rel=1e-3)
 
 
-def test_the_batch_keeps_its_size_as_replay_takes_more_of_it(tiny_model):
-    budgets = [
-        third_lesson(tiny_model, labels, **{"training.batch": 128, "replay.max_share": share})[
-            0
-        ].budget
-        for labels, share in ((None, 0.5), (4, 1), (0, 1))
-    ]
-    assert [(b.labelled, b.unlabelled, b.replay) for b in budgets] == [
-        (80, 0, 48),
-        (16, 24, 88),
-        (0, 40, 88),
-    ]
+@pytest.mark.parametrize(
+    ("labels", "rows"), [(None, (64, 0, 64)), (4, (24, 40, 64)), (0, (0, 64, 64))]
+)
+def test_replay_takes_a_fixed_share_of_the_batch(tiny_model, labels, rows):
+    budget = third_lesson(tiny_model, labels, **{"training.batch": 128})[0].budget
+    assert (budget.labelled, budget.unlabelled, budget.replay) == rows
+
+
+def test_the_old_tasks_weigh_as_much_as_their_share_of_the_classes(tiny_model):
+    assert third_lesson(tiny_model)[0].budget.old_share == pytest.approx(5 / 7)

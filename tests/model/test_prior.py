@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from tf_lifelong.model.prior import Component, Prior
-from tf_lifelong.model.prior_fitting import fit_mixture, standard_normal
+from tf_lifelong.model.prior_fitting import fit_classes, standard_normal
 
 RNG = np.random.default_rng(0)
 
 
-def fit(means):
-    return fit_mixture(means, np.full_like(means, 0.01), standard_normal(2), most=10, enough=50)
+def fit(*classes):
+    """Return the mixture of the first class."""
+    posteriors = [(means, np.full_like(means, 0.01)) for means in classes]
+    return fit_classes(posteriors, most=10, enough=50)[0]
 
 
 def test_noise_is_turned_into_each_pairs_mixture():
@@ -34,3 +36,15 @@ def test_copies_of_one_image_count_once_and_are_shrunk_toward_the_task():
     (component,) = fit(np.full((1000, 2), 10.0))
     assert np.abs(component.mean).max() < 2
     assert np.linalg.eigvalsh(component.covariance).min() > 0.8
+
+
+def test_a_small_class_keeps_its_place_and_borrows_the_spread_within_classes():
+    centres = [[10, 0], *RNG.normal(0, 10, (30, 2))]
+    (component,) = fit(*(centre + RNG.normal(size=(16, 2)) for centre in centres))
+    np.testing.assert_allclose(component.mean, [10, 0], atol=1.5)
+    assert np.linalg.eigvalsh(component.covariance).max() < 15  # The task's variance is 100.
+
+
+def test_a_class_of_three_is_placed_nearer_its_task_than_its_images():
+    (component,) = fit(10 + RNG.normal(size=(3, 2)), RNG.normal(size=(500, 2)))
+    assert component.mean.max() < 5

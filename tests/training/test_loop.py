@@ -3,27 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import tf_lifelong
 from tests.data.offline_tfds import prepare_tiny_fashion
 from tests.support import TINY, assert_same_weights, contents, sample
-from tf_lifelong import DivergedError
-from tf_lifelong.methods.base import Weights
+from tf_lifelong import DivergedError, config
 from tf_lifelong.methods.vaegan import LifelongVaegan
-from tf_lifelong.training.optimizer import Adam
 
 PAPER = Path(__file__).parents[2] / "pipelines/paper.yaml"
-
-
-def test_adam_matches_keras():
-    ours, theirs = tf.Variable([1.0, -2.0]), tf.Variable([1.0, -2.0])
-    adam = Adam(Weights("test", {"x": ours}))
-    reference = tf.keras.optimizers.Adam(0.1, beta_1=0.9, beta_2=0.99)
-    for gradient in tf.constant([[1.0, 2.0], [-3.0, 0.5], [0.1, 0.0]]):
-        adam.apply({"x": gradient}, tf.constant(0.1))
-        reference.apply([gradient], [theirs])
-    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
 def test_two_replicas_match_one_device(tiny_model, two_replicas):
@@ -82,3 +69,9 @@ def test_baselines_learn_two_tasks(method, tmp_path):
     )
     assert ("class_replay" in terms) == (method == "vae-replay")
     assert "wasserstein" not in terms
+
+
+def test_a_source_without_labels_gets_the_settings_of_labels_none():
+    settings = {"training.max_steps": 1, "training.curve_points": 1, "prior.components": 0}
+    model = tf_lifelong.train(sample("mnist", [0])["x_train"], **settings)
+    assert model.config.model.latent == config.resolve({"labels": "none"}).model.latent == 64

@@ -45,7 +45,8 @@ def train(
         strategy: By default, one over this machine's devices or the workers in TF_CONFIG.
         settings: Any setting, as in `preset="fast"` or `training={"epochs": 2}`.
     """
-    resolved = configuration.resolve(configuration.as_layer(config), settings)
+    layers = configuration.as_layer(config), settings
+    resolved = configuration.resolve(*layers)
     run = None if out is None else Run(Path(out))
     if run:
         run.require_ours()
@@ -53,6 +54,9 @@ def train(
     assert resolved.shape is not None
     assignments = plan(opened, resolved, Preprocessing(resolved.shape, resolved.data.background))
     del opened
+    if not any(assignment.task.class_names for assignment in assignments):
+        found = {"tasks": resolved.tasks, "shape": resolved.shape, "labels": "none"}
+        resolved = configuration.resolve(*layers, found)
     if resolved.method == "joint":
         logger.warning("joint is an upper bound: it keeps the old data and trains on all of it.")
 

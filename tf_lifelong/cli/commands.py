@@ -43,7 +43,7 @@ def train(options: Namespace) -> None:
     resolved = config.resolve(config.as_layer(options.config), _settings(options))
     digest = hashlib.sha256(config.dump(resolved).encode()).hexdigest()[:6]
     out = options.out or f"runs/{resolved.method}-{digest}"
-    model = tf_lifelong.train(config=resolved, out=out)
+    model = tf_lifelong.train(config=options.config, out=out, **_settings(options))
     _print_outcome(model, out)
 
 
@@ -57,7 +57,9 @@ def learn(options: Namespace) -> None:
     )
     print(tables.retention_table(model.records), end="\n\n")
     if options.test:
-        evaluation = tf_lifelong.evaluate(model, *options.test, **_given(options, _READING))
+        # --value-range describes the new source, not the old ones.
+        reading = _given(options, ("skip_bad", "tfds_dir"))
+        evaluation = tf_lifelong.evaluate(model, *options.test, **reading)
         print(tables.risk_table(evaluation), end="\n\n")
     _print_outcome(model, options.run)
 

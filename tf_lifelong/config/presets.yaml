@@ -4,10 +4,11 @@ presets:
     model:
       latent: 16
       hidden: 128
-      encoder: {coarse: [32]}
+      encoder: {coarse: []}
       classifier: {fine: [24], coarse: [32]}
       generator: {coarse: [32, 32]}
-    training: {epochs: 2.5, min_steps: 250, max_steps: 1500, learning_rate: 0.005, curve_points: 4}
+    training: {epochs: 1.2, min_steps: 200, max_steps: 1000, learning_rate: 0.005, curve_points: 3}
+    prior: {components: 6}
     dream: {kl_weight: 0.5}
     classifier: {reconstructions: 1}
     wake: {every: 8, share: 0.5, weight: 8}
@@ -21,21 +22,16 @@ presets:
       generator: {fine: [64, 32], coarse: [128, 128]}
       critic: {fine: [32], coarse: [64]}
     training: {epochs: 40, min_steps: 3000, max_steps: 40000, learning_rate: 0.001}
-    wake: {share: 0.5}
+    wake: {every: 1, share: 0.5, weight: 2}
 
-# With `labels: none`, z has to carry the class too, and reconstruction is what counts.
+# Where no task has labels, z has to carry the class too, and reconstruction is what counts.
 without_labels:
   fast: {}
   standard:
-    model:
-      latent: 64
-      hidden: 512
-      encoder: {coarse: [32]}
-      generator: {coarse: [32]}
-    training: {epochs: 7}
+    model: {latent: 64}
+    training: {epochs: 2}
     replay: {anchor: 2}
     dream: {kl_weight: 0.05}
-    wake: {every: 4}
   best:
     dream: {kl_weight: 0.05}
 

@@ -82,8 +82,8 @@ class Widths(Section):
 
     fine: tuple[PositiveInt, ...] = ()
     """The layers on the fine grid, of up to 16 × 16 cells."""
-    coarse: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
-    """The layers on the coarse grid, of up to 8 × 8 cells."""
+    coarse: tuple[PositiveInt, ...] = ()
+    """The layers on the coarse grid, of up to 8 × 8 cells. The generator needs one."""
 
 
 class Architecture(Section):
@@ -93,8 +93,8 @@ class Architecture(Section):
     """The size of z."""
     hidden: PositiveInt = 256
     """The width of the dense layers."""
-    encoder: Widths = Widths(coarse=(32, 32))
-    classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
+    encoder: Widths = Widths(coarse=(32,))
+    classifier: Widths = Widths(fine=(32, 32), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
     class_input: bool = True
@@ -104,20 +104,28 @@ class Architecture(Section):
     task_from: Literal["image", "latent"] = "image"
     """Infer the task from the classifier's features, or from z as the paper does."""
 
+    @model_validator(mode="after")
+    def _check_generator(self) -> Self:
+        if not self.generator.coarse:
+            raise ValueError("generator.coarse needs at least one layer")
+        return self
+
 
 class Training(Section):
     """The budget for a task, and how it is run."""
 
-    epochs: PositiveFloat = 5
+    epochs: PositiveFloat = 7
     """Passes over a task's images, within `min_steps` and `max_steps`."""
-    min_steps: PositiveInt = 400
-    """The fewest steps for a task, however small."""
+    min_steps: PositiveInt = 300
+    """The fewest steps for a task, however small. The first task gets twice this."""
     max_steps: PositiveInt = 8000
     """The most steps for a task, however large. Overrides `min_steps`."""
     batch: Annotated[int, Field(ge=4 * GRAIN, multiple_of=GRAIN)] = 128
     """Images in a step, real and replayed, over all replicas."""
+    optimizer: Literal["muon", "adam"] = "muon"
+    """What moves the kernels. Adam moves the other weights."""
     learning_rate: PositiveFloat = 0.003
-    """Adam's peak rate."""
+    """The peak rate."""
     decay: bool = True
     """Warm the rate up, then lower it to zero by the end of each stage."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -135,8 +143,8 @@ class Replay(Section):
 
     enabled: bool = True
     """Without replay the model forgets."""
-    max_share: Share = 0.625
-    """Replay's share of a batch is this times the old classes' share of all classes."""
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """Replay's share of a batch. Its weight in the losses is the old classes' share of all."""
     anchor: NonNegativeFloat = 1.0
     """The weight that holds the generator to its previous output at the same z. At 0, replay is
     autoencoded like real data."""
@@ -179,6 +187,9 @@ class Classifier(Section):
     reconstructions: Share = 0.5
     """The share of new images also shown as the generator reconstructs them. Only these compete
     with replay, so that blur does not come to mean "old". At 0 the real images compete."""
+    sharpening: NonNegativeFloat = 2.5
+    """The strongest unsharp mask on the generated images that the classifier sees. Some are blurred
+    instead."""
     detail: NonNegativeFloat = 1.5
     """The most, as a multiple, of the detail that reconstruction loses which is added to the
     generated images that the classifier sees."""
@@ -186,7 +197,7 @@ class Classifier(Section):
     """The weight of telling the new classes apart on real images, beside reconstructions."""
     distillation: Share = 0.8
     """The share of a replayed image's loss that follows the previous classifier, not its label."""
-    feature_distillation: NonNegativeFloat = 2.0
+    feature_distillation: NonNegativeFloat = 1.0
     """The weight that holds the classifier's features on replay to the previous ones."""
     temperature: PositiveFloat = 3.0
     """Of distillation."""
@@ -205,11 +216,11 @@ class Classifier(Section):
 class Wake(Section):
     """The WGAN-GP phase (eq. 15)."""
 
-    every: PositiveInt = 1
+    every: PositiveInt = 3
     """Wake on every n-th step."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the batch that the wake phase uses."""
-    weight: NonNegativeFloat = 2.0
+    weight: NonNegativeFloat = 4.0
     """The weight of the generator's adversarial loss."""
     penalty: NonNegativeFloat = 10.0
     """λ, the weight of the gradient penalty."""

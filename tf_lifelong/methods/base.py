@@ -22,6 +22,8 @@ class Weights:
     name: str
     variables: Variables
     momentum: float = 0.9
+    judges: bool = False
+    """Whether the network sums an image up, as a classifier does, and need not keep its detail."""
     rate: Callable[[tf.Tensor], tf.Tensor | float] = lambda progress: 1.0
     """A factor on the learning rate, by progress through the stage."""
 

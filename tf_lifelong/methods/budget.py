@@ -12,20 +12,22 @@ from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.methods.batch import in_grains
 from tf_lifelong.model.catalog import Catalog
 
-_MIN_REPLAY_SHARE = 0.2
 _MAX_UNLABELLED_SHARE = 0.625
+_FROM_SCRATCH = 2
+"""The first task inherits nothing, and the anchor keeps it only as well as it was learned."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Rows of the global batch, whose size is the same for every task."""
+    """Rows of the global batch. They do not depend on the number of old tasks, so that neither a
+    step's time nor oneDNN's buffers, which it keeps for every shape, grow with it."""
 
     labelled: int
     unlabelled: int
     replay: int
     steps: int
     old_share: float
-    """The weight of the earlier tasks in the classifier's loss."""
+    """The weight of the earlier tasks in the losses."""
 
 
 def pair_emphasis(catalog: Catalog) -> np.ndarray:
@@ -46,8 +48,7 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
     old = catalog.pair_tasks < len(catalog.tasks) - 1
     if config.replay.enabled and old.any():
         old_share = float(np.average(old, weights=pair_emphasis(catalog)))
-        share = max(old_share * config.replay.max_share, _MIN_REPLAY_SHARE)
-        replay = min(in_grains(share * training.batch), training.batch - 2 * GRAIN)
+        replay = min(in_grains(config.replay.share * training.batch), training.batch - 2 * GRAIN)
 
     real = training.batch - replay
     unlabelled_share = float(np.mean(labels == UNLABELLED))
@@ -55,7 +56,7 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
     if 0 < unlabelled_share < 1:
         unlabelled = in_grains(min(unlabelled_share, _MAX_UNLABELLED_SHARE) * real)
 
-    # Counting half a batch as real whenever there is replay keeps a task's cost from growing.
-    steps = math.ceil(training.epochs * len(labels) / training.batch * (2 if replay else 1))
-    steps = min(max(steps, training.min_steps), training.max_steps)
+    steps = math.ceil(training.epochs * len(labels) / real)
+    fewest = training.min_steps * (1 if old.any() else _FROM_SCRATCH)
+    steps = min(max(steps, fewest), training.max_steps)
     return Budget(real - unlabelled, unlabelled, replay, steps, old_share)

@@ -62,5 +62,10 @@ def autoencode(lesson: Lesson, batch: Batch, noise: Noise) -> Dreamt:
 def _row_weights(lesson: Lesson) -> tf.Tensor:
     budget, config = lesson.budget, lesson.config
     beta = config.dream.unlabelled_weight if budget.labelled else 1.0  # eq. 18
+    new, old = 1.0, config.replay.anchor
+    if budget.replay and not old:
+        # Replay that is learned afresh, like real data, needs a weight that grows with the past.
+        share = budget.replay / config.training.batch
+        new, old = (1 - budget.old_share) / (1 - share), budget.old_share / share
     counts = [n // replica_count() for n in (budget.labelled, budget.unlabelled, budget.replay)]
-    return tf.repeat([1.0, beta, config.replay.anchor or 1.0], counts)
+    return tf.repeat([new, new * beta, old], counts)

@@ -34,7 +34,7 @@ class Ewc(Vae):
         lesson.fit_prior()
         rng = np.random.default_rng([lesson.config.seed, lesson.task_id])
         sample = lesson.train.sample(lesson.config.ewc.samples, rng)
-        variables = self.generator.variables | self.inference.variables
+        variables = self.generator.variables | self.encoder.variables | self.classifier.variables
 
         @tf.function(autograph=False)
         def squared_gradients(image: tf.Tensor, class_id: tf.Tensor) -> dict[str, tf.Tensor]:

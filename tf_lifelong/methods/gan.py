@@ -19,7 +19,7 @@ class GanReplay(Method):
     def stages(self) -> Sequence[Stage]:
         lesson, networks = self.lesson, self.lesson.networks
         generator = Weights("generator", variables_of([networks.generator]))
-        classifier = Weights("classifier", variables_of([networks.classifier]))
+        classifier = Weights("classifier", variables_of([networks.classifier]), judges=True)
         updates = AlignedWake(lesson).updates(generator)
         if has_choices(lesson):
             updates.append(Update("classify", self.classifier_loss, [classifier]))

@@ -16,10 +16,10 @@ from tf_lifelong.model.batching import run_in_batches
 from tf_lifelong.model.ensemble import Networks
 from tf_lifelong.model.inference import Inference, Tensors, to_unit_range
 from tf_lifelong.model.model import Model
-from tf_lifelong.model.prior_fitting import fit_gaussian, fit_mixture, standard_normal
+from tf_lifelong.model.prior_fitting import fit_classes, standard_normal
 from tf_lifelong.noise import Noise, own_rows, replica_count
 
-_ENCODED_PER_CLASS = 6000
+_ENCODED_PER_COMPONENT = 300
 _UNLABELLED_BREADTH = 4
 """A task without labels gets as many encodings and components as this many classes."""
 
@@ -91,19 +91,15 @@ class Lesson:
             self.prior = self.previous.prior.extended([[standard]] * len(class_ids))
             return
 
-        breadth = 1 if self.classes.any() else _UNLABELLED_BREADTH
-        split = self._sample_by_class(_ENCODED_PER_CLASS * breadth)
+        most = settings.components * (1 if self.classes.any() else _UNLABELLED_BREADTH)
+        split = self._sample_by_class(most * _ENCODED_PER_COMPONENT)
         encoded, labels = self.encode(split), split.labels
         if self.classes.any():
             guessed = np.where(self.classes, encoded["class_probs"], -1).argmax(axis=1)
             labels = np.where(labels == UNLABELLED, guessed, labels)
-        means, stddevs, enough = encoded["z"], encoded["z_stddev"], settings.images_per_component
-        pooled = fit_gaussian(means, stddevs, standard, enough)
-        most = settings.components * breadth
-        mixtures = [
-            fit_mixture(means[labels == c], stddevs[labels == c], pooled, most=most, enough=enough)
-            for c in class_ids
-        ]
+        members = (labels == class_id for class_id in class_ids)
+        posteriors = [(encoded["z"][rows], encoded["z_stddev"][rows]) for rows in members]
+        mixtures = fit_classes(posteriors, most=most, enough=settings.images_per_component)
         self.prior = self.previous.prior.extended(mixtures)
 
     def _sample_by_class(self, limit: int) -> Split:

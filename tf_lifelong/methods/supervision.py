@@ -1,5 +1,7 @@
 """Supervision of the class and the task (eq. 6 and 7), on new and replayed images alike."""
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from tf_lifelong import losses
@@ -14,6 +16,13 @@ from tf_lifelong.noise import Noise, replica_count
 
 _SHARE_FOR_TASKS_ALONE = 0.4
 """With no classes to learn, a few rows are enough to tell the tasks apart."""
+
+
+class Judged(NamedTuple):
+    """Some examples as the classifier saw them, and what it made of them."""
+
+    examples: Examples
+    verdict: Verdict
 
 
 def has_choices(lesson: Lesson) -> bool:
@@ -32,52 +41,88 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         return {}
     settings, old_share = lesson.config.classifier, lesson.budget.old_share
     labelled = lesson.budget.labelled // replica_count()
-    real, redrawn, replay = batch.real, None, batch.replay
-    if dreamt and replay and settings.reconstructions:
-        real = take(real, slice(labelled))
-        redrawn = leading(dreamt.reconstructions, settings.reconstructions)
-        if not lesson.catalog.classes:
-            redrawn, replay = (leading(rows, _SHARE_FOR_TASKS_ALONE) for rows in (redrawn, replay))
-        elif settings.detail:
-            # Rolled, so that no reconstruction gets its own detail back and is real again.
-            lost = batch.real.images - dreamt.reconstructions.images
-            lost = tf.roll(lost, GRAIN // replica_count(), axis=0)
-            redrawn, replay = (
-                _roughen(x, settings.detail * lost, noise) for x in (redrawn, replay)
-            )
+    views = _judge(lesson, _views(lesson, batch, dreamt, noise), dreamt, noise)
+    new, replay = views.get("redrawn") or views["real"], views.get("replay")
 
-    # One pass over the rows real | redrawn | replay.
-    shown = join(real, redrawn, replay)
-    shown = shown._replace(images=_augment(lesson, shown.images, noise))
-    z = dreamt and join(
-        dreamt.z[: count(real)], dreamt.z[: count(redrawn)], dreamt.replay_z[: count(replay)]
-    )
-    verdict = lesson.networks.classifier(shown.images, z)
-    old = slice(count(real) + count(redrawn), None)
-    new = slice(count(real) if redrawn else 0, old.start)
-
-    task_loss = settings.task_weight * losses.cross_entropy(shown.a, verdict.task_logits)
-    terms = {"task": (1 - old_share) * tf.reduce_mean(task_loss[new])}
-    if replay:
-        terms["task_replay"] = old_share * tf.reduce_mean(task_loss[old])
-    if weight := lesson.config.dream.categorical_kl_weight:
-        kl = [losses.categorical_kl(logits) for logits in verdict[:2] if logits.shape[1]]
-        terms["categorical_kl"] = weight * tf.reduce_mean(tf.add_n(kl))
-
+    terms = {"task": settings.task_weight * (1 - old_share) * _task_loss(new)}
     if labelled:
-        rows = new if redrawn else slice(labelled)
-        loss = losses.cross_entropy(shown.c[rows], verdict.class_logits[rows])
+        examples, verdict = new if "redrawn" in views else take(new, slice(labelled))
+        loss = losses.cross_entropy(examples.c, verdict.class_logits)
         terms["class"] = (1 - old_share) * tf.reduce_mean(loss)
-    if labelled and redrawn:
-        logits = losses.restrict(verdict.class_logits[:labelled], lesson.classes)
-        loss = losses.cross_entropy(real.c, logits)
+    if labelled and "redrawn" in views:
+        examples, verdict = views["real"]
+        among_new = losses.restrict(verdict.class_logits, lesson.classes)
+        loss = losses.cross_entropy(examples.c, among_new)
         terms["class_real"] = settings.real_weight * tf.reduce_mean(loss)
     if batch.guesses is not None and settings.consistency:
         terms["consistency"] = settings.consistency * _consistency(lesson, batch, noise)
-
+    if replay:
+        terms["task_replay"] = settings.task_weight * old_share * _task_loss(replay)
     if replay and lesson.previous.catalog.classes:
-        terms |= _remember(lesson, take(shown, old), take(verdict, old))
+        terms |= _remember(lesson, *replay)
+    if weight := lesson.config.dream.categorical_kl_weight:
+        verdict = join(*views.values()).verdict
+        kl = [losses.categorical_kl(logits) for logits in verdict[:2] if logits.shape[1]]
+        terms["categorical_kl"] = weight * tf.reduce_mean(tf.add_n(kl))
     return terms
+
+
+def _views(
+    lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise
+) -> dict[str, Examples]:
+    """Return what the classifier is shown: some of "real", "redrawn" and "replay"."""
+    settings = lesson.config.classifier
+    if not batch.replay:
+        return {"real": batch.real}
+    if not (dreamt and settings.reconstructions):
+        return {"real": batch.real, "replay": batch.replay}
+
+    redrawn = leading(dreamt.reconstructions, settings.reconstructions)
+    views = {"redrawn": redrawn, "replay": batch.replay}
+    if not lesson.catalog.classes:
+        return {name: leading(rows, _SHARE_FOR_TASKS_ALONE) for name, rows in views.items()}
+    if settings.sharpening:
+        views = {name: _refocus(rows, settings.sharpening, noise) for name, rows in views.items()}
+    if settings.detail:
+        # Rolled, so that no reconstruction gets its own detail back and is real again.
+        lost = batch.real.images - dreamt.reconstructions.images
+        lost = settings.detail * tf.roll(lost, GRAIN // replica_count(), axis=0)
+        views = {name: _roughen(rows, lost, noise) for name, rows in views.items()}
+    if labelled := lesson.budget.labelled // replica_count():
+        views["real"] = take(batch.real, slice(labelled))
+    return views
+
+
+def _judge(
+    lesson: Lesson, views: dict[str, Examples], dreamt: Dreamt | None, noise: Noise
+) -> dict[str, Judged]:
+    """Augment and classify all the views in one pass."""
+    sizes = {name: count(rows) for name, rows in views.items()}
+    z = dreamt and join(
+        *((dreamt.replay_z if name == "replay" else dreamt.z)[:n] for name, n in sizes.items())
+    )
+    images = _augment(lesson, join(*(rows.images for rows in views.values())), noise)
+    outputs = images, *lesson.networks.classifier(images, z)
+    pieces = zip(*(tf.split(tensor, list(sizes.values())) for tensor in outputs), strict=True)
+    return {
+        name: Judged(rows._replace(images=shown), Verdict(*verdict))
+        for (name, rows), (shown, *verdict) in zip(views.items(), pieces, strict=True)
+    }
+
+
+def _task_loss(judged: Judged) -> tf.Tensor:
+    return tf.reduce_mean(losses.cross_entropy(judged.examples.a, judged.verdict.task_logits))
+
+
+def _refocus(generated: Examples, most: float, noise: Noise) -> Examples:
+    """Blur or sharpen each generated image by a random amount.
+
+    A task's images fade a little with every later task. A classifier could read the task from
+    that, and would then give all real images to the latest ones.
+    """
+    edges = generated.images - tf.nn.avg_pool2d(generated.images, 3, 1, "SAME")
+    images = generated.images + edges * noise.uniform(count(generated), 1, 1, 1, low=-1, high=most)
+    return generated._replace(images=tf.clip_by_value(images, 0, 1))
 
 
 def _roughen(generated: Examples, detail: tf.Tensor, noise: Noise) -> Examples:

@@ -21,14 +21,15 @@ class Vae(Method):
         super().__init__(lesson)
         networks = lesson.networks
         self.generator = Weights("generator", variables_of([networks.generator]))
-        self.inference = Weights("inference", variables_of([networks.encoder, networks.classifier]))
+        self.encoder = Weights("encoder", variables_of([networks.encoder]))
+        self.classifier = Weights("classifier", variables_of([networks.classifier]), judges=True)
 
     def stages(self) -> Sequence[Stage]:
         return [Stage("learning", self.lesson.budget.steps, [self.dream()], self.lesson.fit_prior)]
 
     def dream(self) -> Update:
         """Return the update of the generator and the inference networks."""
-        return Update("dream", self.dream_loss, [self.generator, self.inference])
+        return Update("dream", self.dream_loss, [self.generator, self.encoder, self.classifier])
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""

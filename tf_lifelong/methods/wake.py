@@ -21,7 +21,8 @@ class Wake:
 
     def updates(self, generator: Weights) -> list[Update]:
         """Return both updates, given the generator's weights as the dream phase moves them."""
-        critic = Weights("critic", variables_of([self.networks.critic]), _ADVERSARIAL_MOMENTUM)
+        variables = variables_of([self.networks.critic])
+        critic = Weights("critic", variables, _ADVERSARIAL_MOMENTUM, judges=True)
         if not self.settings.shared_optimizer:
             generator = Weights("adversary", generator.variables, _ADVERSARIAL_MOMENTUM)
         return [

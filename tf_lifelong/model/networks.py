@@ -18,6 +18,7 @@ from tf_lifelong.images import Shape
 _COARSE_SIDE = 8
 _MIN_CELL = 4
 _MIN_STDDEV = 1e-3
+_MIN_TABLE_ROWS = 32
 
 
 def _cell_size(shape: Shape) -> int:
@@ -49,9 +50,18 @@ class _Table(layers.Layer):
     def __init__(self, count: int, width: int, *, name: str, dtype: str = "float32") -> None:
         super().__init__(name=name, dtype=dtype)
         self.count, self.width = count, width
+        self.spare = max(_MIN_TABLE_ROWS, 1 << (count - 1).bit_length()) - count
 
     def build(self, input_shape: Shape) -> None:
         self.table = self.add_weight((self.count, self.width), "zeros", name="table")
+
+    def padded(self) -> tf.Tensor:
+        """Return the table with rows of zeros up to a power of two.
+
+        oneDNN keeps the code and the buffers of every shape of product that it has met, which
+        would otherwise add to the process's memory with each task.
+        """
+        return tf.pad(self.table, [(0, self.spare), (0, 0)])
 
 
 class Embedding(_Table):
@@ -60,7 +70,7 @@ class Embedding(_Table):
     def call(self, probabilities: tf.Tensor) -> tf.Tensor:
         if not self.count:
             return tf.zeros((), self.compute_dtype)
-        return tf.matmul(probabilities, self.table)
+        return tf.matmul(tf.pad(probabilities, [(0, 0), (0, self.spare)]), self.padded())
 
 
 class Head(_Table):
@@ -73,7 +83,7 @@ class Head(_Table):
     def call(self, features: tf.Tensor) -> tf.Tensor:
         if not self.count:
             return features[:, :0]
-        return tf.matmul(features, self.table, transpose_b=True) + self.bias
+        return tf.matmul(features, self.padded(), transpose_b=True)[:, : self.count] + self.bias
 
 
 class Trunk(_Composite):
@@ -93,9 +103,8 @@ class Trunk(_Composite):
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         x = 2 * images - 1
-        if any(self.margins):
-            x = tf.pad(x, [(0, 0), (0, self.margins[0]), (0, self.margins[1]), (0, 0)])
-        x = tf.nn.space_to_depth(x, self.patch)
+        if self.fine or self.coarse:
+            x = self._fold(x)
         for convolution in self.fine:
             x = convolution(x)
             if convolution is self.fine[-1]:
@@ -105,6 +114,11 @@ class Trunk(_Composite):
         for convolution in self.coarse:
             x = self.activation(convolution(x))
         return self.activation(self.dense(_flatten(x)))
+
+    def _fold(self, x: tf.Tensor) -> tf.Tensor:
+        if any(self.margins):
+            x = tf.pad(x, [(0, 0), (0, self.margins[0]), (0, self.margins[1]), (0, 0)])
+        return tf.nn.space_to_depth(x, self.patch)
 
 
 class Encoder(_Composite):

@@ -1,4 +1,7 @@
-"""Adam on TensorFlow's fused kernel, which Keras 3 replaces with a dozen ops for each weight."""
+"""Muon for the kernels, and Adam for the other weights.
+
+Both run on TensorFlow's fused update ops, which Keras 3 replaces with a dozen for each weight.
+"""
 
 import math
 
@@ -12,6 +15,15 @@ _SECOND_MOMENTUM = 0.99
 _EPSILON = 1e-7
 _WARMUP_SHARE = 0.03
 
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+"""Jordan et al.'s odd polynomial, which is steep at 0 and keeps larger values near 1."""
+_ITERATIONS = 4
+_KERNEL_STEP = 0.5
+"""The root mean square of a kernel's step, in learning rates."""
+_NARROWEST_KERNEL = 8
+_JUDGE_COLUMNS = 64
+"""A judge learns as well with its kernels folded to this width, which is several times cheaper."""
+
 
 def learning_rate(settings: Training, progress: tf.Tensor) -> tf.Tensor:
     """Return the rate at some progress through a stage."""
@@ -21,23 +33,42 @@ def learning_rate(settings: Training, progress: tf.Tensor) -> tf.Tensor:
     return settings.learning_rate * warmup * (1 + tf.cos(math.pi * progress)) / 2
 
 
-class Adam:
+@tf.function(autograph=False)  # Kernels keep their shapes, so every task reuses these traces.
+def orthogonalise(matrix: tf.Tensor, dtype: str) -> tf.Tensor:
+    """Bring the singular values near 1 and keep the singular vectors (Newton–Schulz iteration)."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = tf.cast(matrix * tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + _EPSILON**2), dtype)
+    linear, cubic, quintic = _QUINTIC
+    diagonal = linear * tf.eye(min(matrix.shape), dtype=dtype)
+    for _ in range(_ITERATIONS):
+        gram = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall)
+        factor = diagonal + cubic * gram + quintic * tf.matmul(gram, gram)
+        x = tf.matmul(x, factor) if tall else tf.matmul(factor, x)
+    return tf.cast(x, tf.float32)
+
+
+class Optimizer:
     """The state of one group of weights. Create it in the strategy's scope."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+    def __init__(self, weights: Weights, settings: Training, dtype: str) -> None:
+        self._weights, self._dtype = weights, dtype
+        self._orthogonal = {
+            name
+            for name, variable in weights.variables.items()
+            if settings.optimizer == "muon" and _is_wide_kernel(name, variable.shape)
+        }
         self.state: Variables = {"updates": tf.Variable(0.0, trainable=False)}
         for name, variable in weights.variables.items():
-            for moment in ("mean", "square"):
+            for moment in ("mean",) if name in self._orthogonal else ("mean", "square"):
                 zeros = tf.zeros(variable.shape)
                 self.state[f"{moment}/{name}"] = tf.Variable(zeros, trainable=False)
 
     def apply(self, gradients: dict[str, tf.Tensor], rate: tf.Tensor) -> None:
         """Move this replica's copy of the weights, by gradients that every replica agrees on."""
-        counter, momentum = self.state["updates"].handle, self.weights.momentum
+        counter, momentum = self.state["updates"].handle, self._weights.momentum
         tf.raw_ops.AssignAddVariableOp(resource=counter, value=1.0)
         updates = tf.raw_ops.ReadVariableOp(resource=counter, dtype=tf.float32)
-        shared = {
+        adam = {
             "lr": rate,
             "beta1": tf.constant(momentum),
             "beta2": tf.constant(_SECOND_MOMENTUM),
@@ -45,12 +76,36 @@ class Adam:
             "beta2_power": _SECOND_MOMENTUM**updates,
             "epsilon": tf.constant(_EPSILON),
         }
-        for name, variable in self.weights.variables.items():
-            if name in gradients:
+        for name, variable in self._weights.variables.items():
+            if name not in gradients:
+                continue
+            weight, mean = variable.handle, self.state[f"mean/{name}"].handle
+            if name in self._orthogonal:
+                self._muon(weight, mean, gradients[name], rate)
+            else:
+                square = self.state[f"square/{name}"].handle
                 tf.raw_ops.ResourceApplyAdam(
-                    var=variable.handle,
-                    m=self.state[f"mean/{name}"].handle,
-                    v=self.state[f"square/{name}"].handle,
-                    grad=gradients[name],
-                    **shared,
+                    var=weight, m=mean, v=square, grad=gradients[name], **adam
                 )
+
+    def _muon(
+        self, weight: tf.Tensor, mean: tf.Tensor, gradient: tf.Tensor, rate: tf.Tensor
+    ) -> None:
+        """Step equally far along every direction of the momentum, so that detail is learned as
+        early as outline."""
+        momentum = self._weights.momentum
+        velocity = momentum * tf.raw_ops.ReadVariableOp(resource=mean, dtype=tf.float32) + gradient
+        tf.raw_ops.AssignVariableOp(resource=mean, value=velocity)
+        ahead = tf.reshape(gradient + momentum * velocity, (-1, gradient.shape[-1]))  # Nesterov
+        rows, columns = ahead.shape
+        if self._weights.judges and rows > columns and not columns % _JUDGE_COLUMNS:
+            ahead = tf.reshape(ahead, (-1, _JUDGE_COLUMNS))
+        tf.raw_ops.ResourceApplyGradientDescent(
+            var=weight,
+            alpha=rate * (_KERNEL_STEP * math.sqrt(max(ahead.shape))),
+            delta=tf.reshape(orthogonalise(ahead, self._dtype), gradient.shape),
+        )
+
+
+def _is_wide_kernel(name: str, shape: tf.TensorShape) -> bool:
+    return name.endswith("kernel") and min(math.prod(shape[:-1]), shape[-1]) >= _NARROWEST_KERNEL

@@ -11,7 +11,7 @@ from tf_lifelong.methods.batch import Batch
 from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.ensemble import Variables
 from tf_lifelong.noise import Noise, replica_count
-from tf_lifelong.training.optimizer import Adam, learning_rate
+from tf_lifelong.training.optimizer import Optimizer, learning_rate
 
 
 class Step:
@@ -20,8 +20,11 @@ class Step:
     def __init__(self, strategy: tf.distribute.Strategy, lesson: Lesson, stage: Stage) -> None:
         self._strategy, self._lesson, self._stage = strategy, lesson, stage
         groups = {weights.name: weights for update in stage.updates for weights in update.weights}
+        settings, dtype = lesson.config.training, lesson.networks.generator.compute_dtype
         with strategy.scope():
-            self._optimizers = {name: Adam(weights) for name, weights in groups.items()}
+            self._optimizers = {
+                name: Optimizer(weights, settings, dtype) for name, weights in groups.items()
+            }
         self._prepare = self._distributed(self._batch)
         self._updates = [self._distributed(partial(self._descend, u)) for u in stage.updates]
 

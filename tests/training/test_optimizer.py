@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf_lifelong.config.settings import Training
+from tf_lifelong.methods.base import Weights
+from tf_lifelong.training.optimizer import Optimizer, orthogonalise
+
+RNG = np.random.default_rng(0)
+
+
+def first_step(gradient, optimizer="muon", **choices):
+    kernel = tf.Variable(tf.zeros(gradient.shape))
+    weights = Weights("test", {"kernel": kernel}, **choices)
+    Optimizer(weights, Training(optimizer=optimizer), "float32").apply(
+        {"kernel": tf.constant(gradient, tf.float32)}, tf.constant(1.0)
+    )
+    return kernel.numpy()
+
+
+def test_adam_matches_keras():
+    ours, theirs = tf.Variable([1.0, -2.0]), tf.Variable([1.0, -2.0])
+    adam = Optimizer(Weights("test", {"bias": ours}), Training(), "float32")
+    reference = tf.keras.optimizers.Adam(0.1, beta_1=0.9, beta_2=0.99)
+    for gradient in tf.constant([[1.0, 2.0], [-3.0, 0.5], [0.1, 0.0]]):
+        adam.apply({"bias": gradient}, tf.constant(0.1))
+        reference.apply([gradient], [theirs])
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(40, 12), (12, 40)])
+def test_singular_values_fifty_times_apart_are_evened_out(shape, dtype):
+    left, _, right = np.linalg.svd(RNG.normal(size=shape), full_matrices=False)
+    matrix = left * np.geomspace(50, 1, 12) @ right
+    result = orthogonalise(tf.constant(matrix, tf.float32), dtype).numpy()
+    in_the_same_basis = left.T @ result @ right.T
+    np.testing.assert_allclose(in_the_same_basis, np.diag(np.diag(in_the_same_basis)), atol=0.15)
+    np.testing.assert_allclose(np.diag(in_the_same_basis), 0.95, atol=0.3)
+
+
+@pytest.mark.parametrize("judges", [False, True])
+def test_a_kernel_moves_downhill_by_half_the_rate_whatever_the_gradients_size(judges):
+    gradient = RNG.normal(size=(3, 3, 32, 128))
+    step = first_step(gradient, judges=judges)
+    assert np.sqrt(np.mean(step**2)) == pytest.approx(0.5, rel=0.25)
+    assert np.corrcoef(step.ravel(), gradient.ravel())[0, 1] < -0.8
+    np.testing.assert_allclose(first_step(1000 * gradient, judges=judges), step, atol=1e-3)
+
+
+def test_no_gradient_moves_nothing():
+    assert not first_step(np.zeros((16, 16))).any()
+
+
+def test_adam_can_move_the_kernels_too():
+    gradient = RNG.normal(size=(16, 16))
+    np.testing.assert_allclose(first_step(gradient, "adam"), -np.sign(gradient), atol=0.01)
