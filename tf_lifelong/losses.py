@@ -43,6 +43,11 @@ def cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=1)
 
 
+def first_columns(logits: tf.Tensor, count: int) -> tf.Tensor:
+    """`logits[:, :count]`, whose own gradient is several times slower than this one's."""
+    return tf.slice(logits, [0, 0], [-1, count])
+
+
 def restrict(logits: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
     """Return logits whose softmax covers the `allowed` classes only."""
     return tf.where(allowed, logits, _EXCLUDED)
@@ -51,7 +56,7 @@ def restrict(logits: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
 def distillation(teacher_logits: tf.Tensor, logits: tf.Tensor, temperature: float) -> tf.Tensor:
     """Match a teacher on the classes that it knows, which are the first ones (Hinton et al.)."""
     targets = tf.nn.softmax(teacher_logits / temperature)
-    known = logits[:, : teacher_logits.shape[1]]
+    known = first_columns(logits, teacher_logits.shape[1])
     return temperature**2 * cross_entropy(targets, known / temperature)
 
 
@@ -63,7 +68,8 @@ def feature_drift(teacher_features: tf.Tensor, features: tf.Tensor) -> tf.Tensor
 
 def intrusion(logits: tf.Tensor, known: int) -> tf.Tensor:
     """−log of the probability of the first `known` classes together."""
-    return tf.reduce_logsumexp(logits, axis=1) - tf.reduce_logsumexp(logits[:, :known], axis=1)
+    among_known = tf.reduce_logsumexp(first_columns(logits, known), axis=1)
+    return tf.reduce_logsumexp(logits, axis=1) - among_known
 
 
 def consistency(logits: tf.Tensor, distorted_logits: tf.Tensor, confidence: float) -> tf.Tensor:

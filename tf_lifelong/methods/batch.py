@@ -40,7 +40,13 @@ def join(*parts: Rows | None) -> Rows:
 
 def take(rows: Rows, which: slice) -> Rows:
     """Slice every tensor of a structure."""
-    return tf.nest.map_structure(lambda tensor: tensor[which], rows)
+    start, stop, _ = which.indices(count(rows))
+
+    def cut(tensor: tf.Tensor) -> tf.Tensor:  # `tensor[which]` has a far slower gradient.
+        others = tensor.shape[1:]
+        return tf.slice(tensor, [start, *(0 for _ in others)], [stop - start, *others])
+
+    return tf.nest.map_structure(cut, rows)
 
 
 def count(rows: object) -> int:

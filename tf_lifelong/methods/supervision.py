@@ -1,5 +1,6 @@
 """Supervision of the class and the task (eq. 6 and 7), on new and replayed images alike."""
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -101,13 +102,11 @@ def _judge(
     z = dreamt and join(
         *((dreamt.replay_z if name == "replay" else dreamt.z)[:n] for name, n in sizes.items())
     )
-    images = _augment(lesson, join(*(rows.images for rows in views.values())), noise)
-    outputs = images, *lesson.networks.classifier(images, z)
-    pieces = zip(*(tf.split(tensor, list(sizes.values())) for tensor in outputs), strict=True)
-    return {
-        name: Judged(rows._replace(images=shown), Verdict(*verdict))
-        for (name, rows), (shown, *verdict) in zip(views.items(), pieces, strict=True)
-    }
+    shown = join(*views.values())
+    shown = shown._replace(images=_augment(lesson, shown.images, noise))
+    judged = Judged(shown, lesson.networks.classifier(shown.images, z))
+    bounds = pairwise(accumulate(sizes.values(), initial=0))
+    return {name: take(judged, slice(*rows)) for name, rows in zip(views, bounds, strict=True)}
 
 
 def _task_loss(judged: Judged) -> tf.Tensor:

@@ -14,6 +14,7 @@ from keras import layers
 
 from tf_lifelong.config.settings import Architecture, Widths
 from tf_lifelong.images import Shape
+from tf_lifelong.losses import first_columns
 
 _COARSE_SIDE = 8
 _MIN_CELL = 4
@@ -83,7 +84,8 @@ class Head(_Table):
     def call(self, features: tf.Tensor) -> tf.Tensor:
         if not self.count:
             return features[:, :0]
-        return tf.matmul(features, self.padded(), transpose_b=True)[:, : self.count] + self.bias
+        logits = tf.matmul(features, self.padded(), transpose_b=True)
+        return first_columns(logits, self.count) + self.bias
 
 
 class Trunk(_Composite):
