@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel
+
+from tf_lifelong import config
 
 HERE = Path(__file__).parent
 
@@ -25,10 +28,17 @@ class Trial(BaseModel):
     """Whether each task gets a model of its own."""
     seed: int = 0
 
-    @property
+    def resolved(self) -> config.Config:
+        """Return every setting of the run."""
+        files = [HERE.parent / "experiments" / f"{self.experiment}.yaml"]
+        files += [HERE.parent / "paper.yaml"] * self.paper
+        return config.resolve(*map(config.as_layer, files), self.settings, {"seed": self.seed})
+
+    @cached_property
     def key(self) -> str:
-        """A name that changes with anything in the trial."""
-        facts = json.dumps(self.model_dump(include=set(Trial.model_fields)), sort_keys=True)
+        """A name that changes with any setting, a preset's too, and with the scoring."""
+        settings = self.resolved().model_dump(mode="json")
+        facts = json.dumps([settings, self.evaluate, self.independent], sort_keys=True)
         return f"{self.experiment}-{hashlib.sha256(facts.encode()).hexdigest()[:8]}"
 
 

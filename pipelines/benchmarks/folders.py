@@ -1,4 +1,4 @@
-"""Measure the time and memory that reading a folder of class folders takes, on Linux.
+"""Measure the time of reading a folder of class folders, and the memory of `train`, on Linux.
 
 python -m pipelines.benchmarks.folders FOLDER
 """
@@ -17,12 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+import tf_lifelong
 from tf_lifelong.data import store
 from tf_lifelong.data.layout import Layout
 from tf_lifelong.data.sources import choose_shape, open_source
 from tf_lifelong.images import Preprocessing, Shape
 
 PASSES = 3
+TURNS = 3
 BATCH_SIZE = 128
 MEGABYTE = 1e6
 
@@ -32,12 +34,11 @@ class Measurement(NamedTuple):
 
     seconds: float
     peak_megabytes: float
-    workers_megabytes: float
+    """Of the process and its workers together."""
 
 
-def read_with_tf_lifelong(folder: Path, shape: Shape, memory_share: float) -> float:
+def read_with_tf_lifelong(folder: Path, shape: Shape) -> float:
     """Return the seconds from listing the folder to the end of the last shuffled pass."""
-    store.MEMORY_SHARE = memory_share
     start = time.perf_counter()
     images, _, _ = open_source(folder).load_all(Preprocessing(shape))
     rng = np.random.default_rng(0)
@@ -68,16 +69,24 @@ def read_with_keras(folder: Path, shape: Shape) -> float:
     return time.perf_counter() - start
 
 
+def train_briefly(folder: Path, memory_share: float) -> float:
+    """Return the seconds of all that `train` does, with few steps."""
+    store.MEMORY_SHARE = memory_share
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as run:
+        tf_lifelong.train(folder, out=run, preset="fast", training={"max_steps": 50})
+    return time.perf_counter() - start
+
+
 def measure(read: Callable[..., float], *arguments: Any) -> Measurement:
     """Run a reader in a fresh process, and watch its memory from outside."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         reader = psutil.Process(pool.submit(os.getpid).result())
         seconds = pool.submit(read, *arguments)
-        peak = workers_peak = 0.0
-        while wait([seconds], timeout=0.1).not_done:
-            peak = max(peak, megabytes([reader]))
-            workers_peak = max(workers_peak, megabytes(reader.children()))
-        return Measurement(seconds.result(), peak, workers_peak)
+        peak = 0.0
+        while wait([seconds], timeout=0.05).not_done:
+            peak = max(peak, megabytes([reader, *reader.children()]))
+        return Measurement(seconds.result(), peak)
 
 
 def megabytes(processes: list[psutil.Process]) -> float:
@@ -105,30 +114,27 @@ def main() -> None:
     folder = parser.parse_args().folder
     shape = choose_shape([open_source(folder)])
     listing = [image for part in Layout(folder).parts.values() for image in part]
-    tenth = listing[::10]
     for path, _ in listing:  # Otherwise the first reader alone waits for the disk.
         Path(path).read_bytes()
 
-    ours, share = read_with_tf_lifelong, store.MEMORY_SHARE
-    baseline = measure(read_with_keras, folder, shape)
-    rows = [
-        ("`image_dataset_from_directory`", len(listing), baseline),
-        ("tf-lifelong", len(listing), measure(ours, folder, shape, share)),
-        ("tf-lifelong, as if beyond memory", len(listing), measure(ours, folder, shape, 0)),
+    share, readers = store.MEMORY_SHARE, ("Three passes, by Keras", "Three passes, by us")
+    turns = [
+        (measure(read_with_keras, folder, shape), measure(read_with_tf_lifelong, folder, shape))
+        for _ in range(TURNS)
     ]
-    with tempfile.TemporaryDirectory() as small:
-        link_images(tenth, Path(small))
-        rows.append(("tf-lifelong, a tenth", len(tenth), measure(ours, small, shape, share)))
+    medians = np.median(turns, axis=0)
+    rows = [(name, len(listing), row) for name, row in zip(readers, medians, strict=True)]
+    # Both sizes are large enough to start workers, whose memory is a fixed cost.
+    for images in (listing[::5], 2 * listing):
+        with tempfile.TemporaryDirectory() as links:
+            link_images(images, Path(links))
+            for name, memory in (("`train`", share), ("`train`, as if beyond memory", 0)):
+                rows.append((name, len(images), measure(train_briefly, links, memory)))
 
-    print("| Reader | Images | Seconds | Speed-up | Decoded (MB) | Peak (MB) | Workers (MB) |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, count, (seconds, peak, workers_peak) in rows:
-        speed_up = f"{baseline.seconds / seconds:.1f}×" if count == len(listing) else ""
+    print("| Work | Images | Seconds | Decoded (MB) | Peak (MB) |\n|---|--:|--:|--:|--:|")
+    for name, count, (seconds, peak) in rows:
         decoded = count * np.prod(shape) / MEGABYTE
-        print(
-            f"| {name} | {count:,} | {seconds:.1f} | {speed_up} "
-            f"| {decoded:.0f} | {peak:.0f} | {workers_peak:.0f} |"
-        )
+        print(f"| {name} | {count:,} | {seconds:.1f} | {decoded:.0f} | {peak:.0f} |")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import tf_lifelong
-from pipelines.benchmarks.catalogue import HERE, Trial
+from pipelines.benchmarks.catalogue import Trial
 from tf_lifelong import config
 from tf_lifelong.data.curriculum import plan, read_options
 from tf_lifelong.data.sources import choose_shape, open_source
@@ -46,9 +46,7 @@ def run(trial: Trial, data: Path | None, out: Path) -> Result:
 
 
 def _settings(trial: Trial, data: Path | None) -> config.Config:
-    files = [HERE.parent / "experiments" / f"{trial.experiment}.yaml"]
-    files += [HERE.parent / "paper.yaml"] * trial.paper
-    resolved = config.resolve(*map(config.as_layer, files), trial.settings, {"seed": trial.seed})
+    resolved = trial.resolved()
     if data is None:
         return resolved
     names = [Path(task.partition("=")[0]).stem for task in resolved.tasks]

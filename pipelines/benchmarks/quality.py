@@ -31,7 +31,9 @@ def main() -> None:
     if unknown := [name for name in options.rows if name not in choices]:
         parser.error(f"there is no row {unknown[0]!r}. {suggest(unknown[0], choices)}")
 
-    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    stored = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    current = {trial.key for row in choices["all"] for trial in row.trials()}
+    results = {key: result for key, result in stored.items() if key in current}
     rows = [row for name in options.rows for row in choices[name]]
     trials = {trial.key: trial for row in rows for trial in row.trials()[: options.seeds]}
     for key, trial in trials.items():

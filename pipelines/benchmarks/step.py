@@ -1,4 +1,4 @@
-"""Time a wake + dream step against the same networks in a plain float32 `tf.function`.
+"""Time a step against plain float32, and at the twentieth task against the second.
 
 python -m pipelines.benchmarks.step
 """
@@ -7,15 +7,34 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
 
-import tf_lifelong
-from tf_lifelong.data.sources import open_source
+import keras
+import numpy as np
+import tensorflow as tf
 
-ROUNDS = 40
+from tf_lifelong import config
+from tf_lifelong.data.scenarios import split_by_class
+from tf_lifelong.data.stream import stream
+from tf_lifelong.data.task import Split, Task
+from tf_lifelong.images import Preprocessing
+from tf_lifelong.methods import METHODS
+from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.model.model import Model
+from tf_lifelong.noise import Noise
+from tf_lifelong.training import hardware
+from tf_lifelong.training.step import Step
+
+SHAPE = (28, 28, 1)
+OMNIGLOT_CLASSES = 964
+
+Call = Callable[[], object]
+Situation = tuple[config.Config, Model, Task]
 
 
-def median_seconds(*calls: Callable[[], object], rounds: int) -> list[float]:
+def median_seconds(*calls: Call, rounds: int) -> list[float]:
     """Time some calls in turns, after one warm-up, so that they share any disturbance."""
     seconds: list[list[float]] = [[] for _ in calls]
     for _ in range(1 + rounds):
@@ -26,67 +45,84 @@ def median_seconds(*calls: Callable[[], object], rounds: int) -> list[float]:
     return [statistics.median(record[1:]) for record in seconds]
 
 
-def time_steps() -> list[float]:
-    """Return the seconds of a plain step and of ours, on a second task with replay."""
-    first = tf_lifelong.train("sample:mnist", training={"max_steps": 1}, progress=False)
-    import keras
-    import tensorflow as tf
+def situations(preset: str, classes: int, tasks: int) -> Iterator[Situation]:
+    """Yield what each task starts from. Time depends only on shapes, so nothing is trained."""
+    settings = config.resolve({"preset": preset, "shape": SHAPE})
+    labels = np.repeat(np.arange(classes), 16)
+    pixels = np.random.default_rng(0).integers(256, size=(len(labels), *SHAPE), dtype=np.uint8)
+    images = Split.of(pixels, labels)
+    model = Model.untrained(settings, Preprocessing(SHAPE))
+    for task in split_by_class(Task("t", tuple(map(str, range(classes))), images, images), tasks):
+        yield settings, model, task
+        lesson = Lesson(settings, model, task, "float32")
+        lesson.fit_prior()
+        weights = lesson.networks.arrays()
+        model = replace(model, prior=lesson.prior, catalog=lesson.catalog, weights=weights)
 
-    from tf_lifelong.data.stream import stream
-    from tf_lifelong.methods import METHODS
-    from tf_lifelong.methods.lesson import Lesson
-    from tf_lifelong.noise import Noise
-    from tf_lifelong.training import hardware
-    from tf_lifelong.training.step import Step
 
-    config, task = first.config, open_source("sample:fashion").load(first.preprocessing)
+def our_step(situation: Situation, indices: Iterator[int]) -> Call:
+    """Return a call that takes the next of `indices`, as training does."""
     strategy = hardware.default_strategy()
     with strategy.scope():
-        tuned = Lesson(config, first, task, hardware.dtype_policy(config.training))
-    tuned_step = Step(strategy, tuned, *METHODS[config.method](tuned).stages())
-    images, labels = next(iter(stream(tuned.train, tuned.budget.labelled, 0, [0])))
+        lesson = Lesson(*situation, hardware.dtype_policy(situation[0].training))
+    step = Step(strategy, lesson, *METHODS["vaegan"](lesson).stages())
+    batch = next(iter(stream(lesson.train, lesson.budget.labelled, 0, [0])))
+    return lambda: step(next(indices), *batch)
 
-    plain = Lesson(config, first, task, "float32")
-    (stage,) = METHODS[config.method](plain).stages()
-    optimizers = {update.name: keras.optimizers.Adam() for update in stage.updates}
+
+def plain_step(situation: Situation, optimizer: type[keras.Optimizer]) -> Call:
+    """Return the same losses on the same networks, in one float32 `tf.function`."""
+    lesson = Lesson(*situation, "float32")
+    (stage,) = METHODS["vaegan"](lesson).stages()
+    optimizers = {update.name: optimizer() for update in stage.updates}
 
     @tf.function
-    def plain_step(step: tf.Tensor, images: tf.Tensor, labels: tf.Tensor) -> None:
-        noise = Noise("plain", step)
-        batch = plain.batch(images, labels, tf.constant(0.0), noise)
+    def step(index: tf.Tensor, images: tf.Tensor, labels: tf.Tensor) -> None:
+        noise = Noise("plain", index)
+        batch = lesson.batch(images, labels, tf.constant(0.0), noise)
         for update in stage.updates:
-            variables = [v for weights in update.weights for v in weights.variables.values()]
+            networks = lesson.networks
+            parts = networks.encoder, networks.classifier, networks.generator, networks.critic
+            names = {name for weights in update.weights for name in weights.variables}
+            variables = [v for part in parts for v in part.trainable_weights if v.path in names]
             with tf.GradientTape() as tape:
                 loss = tf.add_n(list(update.loss(batch, noise).values()))
             gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
             optimizers[update.name].apply(gradients, variables)
 
-    return median_seconds(
-        lambda: plain_step(tf.constant(0), images, labels),
-        lambda: tuned_step(0, images, labels),
-        rounds=ROUNDS,
-    )
+    batch = next(iter(stream(lesson.train, lesson.budget.labelled, 0, [0])))
+    return lambda: step(tf.constant(0), *batch)
 
 
-def time_start() -> list[float]:
-    """Return the seconds of importing TensorFlow, and of `--help`."""
+def python(*arguments: str) -> Call:
+    """Return a call that runs a fresh interpreter."""
+    return lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
 
-    def python(*arguments: str) -> Callable[[], object]:
-        return lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
 
-    calls = python("-c", "import tensorflow"), python("-m", "tf_lifelong", "--help")
-    return median_seconds(*calls, rounds=1)
+def comparisons() -> Iterator[tuple[str, str, float, float]]:
+    """Yield some work, what it is held against, and the seconds of each."""
+    _, second = situations("standard", classes=20, tasks=2)
+    optimizers = keras.optimizers.Muon, keras.optimizers.Adam
+    plain = [plain_step(second, optimizer) for optimizer in optimizers]
+    ours, *theirs = median_seconds(our_step(second, count(0, 0)), *plain, rounds=30)
+    for optimizer, seconds in zip(optimizers, theirs, strict=True):
+        yield "A wake + dream step", f"Plain float32, Keras's {optimizer.__name__}", ours, seconds
+
+    for preset in ("standard", "fast"):
+        _, second, *_, last = situations(preset, OMNIGLOT_CLASSES, tasks=20)
+        steps = our_step(last, count()), our_step(second, count())
+        yield f"A `{preset}` step at task 20", "At task 2", *median_seconds(*steps, rounds=100)
+
+    starts = python("-m", "tf_lifelong", "--help"), python("-c", "import tensorflow")
+    yield "`--help`", "Importing TensorFlow", *median_seconds(*starts, rounds=1)
 
 
 def main() -> None:
     """Print the table."""
-    rows = {
-        "A wake + dream step, against plain float32": time_steps(),
-        "`--help`, against importing TensorFlow": time_start(),
-    }
-    print("| Work | Theirs (ms) | Ours (ms) | Speed-up |\n|---|--:|--:|--:|")
-    for name, (theirs, ours) in rows.items():
-        print(f"| {name} | {1000 * theirs:.0f} | {1000 * ours:.0f} | {theirs / ours:.1f}× |")
+    hardware.keep_freed_memory()
+    print("| Work | ms | Against | ms | Speed ratio |\n|---|--:|---|--:|--:|")
+    for work, other, ours, theirs in comparisons():
+        print(f"| {work} | {1e3 * ours:.1f} | {other} | {1e3 * theirs:.1f} | {theirs / ours:.2f} |")
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@
 - name: splits
   columns: [Mean accuracy, Forgetting, Published, Target, Seconds, Input wait (%), Seeds]
   rows:
-    - {name: split-mnist, experiment: split-mnist, seeds: 3, notes: {Published: DGR 91.3; RtF 92.6; generative classifier 93.8, Target: "98.0"}}
+    - {name: split-mnist, <<: &split-mnist {experiment: split-mnist, evaluate: &lenet {features: lenet_mnist.onnx}}, seeds: 3, notes: {Published: DGR 91.3; RtF 92.6; generative classifier 93.8, Target: "98.0"}}
     - {name: split-fashion, experiment: split-fashion, notes: {Target: "84"}}
     - {name: split-cifar10, experiment: split-cifar10, notes: {Published: DGR 17.2; generative classifier 56.0, Target: "40"}}
-    - {name: split-mnist-fast, <<: &split-mnist {experiment: split-mnist, evaluate: &lenet {features: lenet_mnist.onnx}}, settings: &fast {preset: fast}, seeds: 3, notes: {Target: "97"}}
+    - {name: split-mnist-fast, <<: *split-mnist, settings: &fast {preset: fast}, seeds: 3, notes: {Target: "97"}}
     - {name: split-fashion-fast, experiment: split-fashion, settings: *fast}
     - {name: split-cifar10-fast, experiment: split-cifar10, settings: *fast}
 
@@ -54,17 +54,20 @@
 - name: scaling
   columns: [Step (ms), Task (s), Memory (MB), Input wait (%), Mean accuracy, Least kept]
   rows:
-    - {name: omniglot, experiment: omniglot, settings: *fast}
+    - {name: omniglot, experiment: omniglot, evaluate: &classifier {features: classifier}}
+    - {name: omniglot-fast, experiment: omniglot, settings: *fast, evaluate: *classifier}
 
 - name: generation
   columns: [FID, Sajjadi's P / R, Kynkäänniemi's P / R, IS, Judge, Samples a task, Published, Target, Seconds]
   rows:
     - {name: dirichlet-mnist-triplet, experiment: dirichlet-mnist, evaluate: *lenet, notes: {Published: 19; .97 / .96, Target: 15; .97 / .96}}
     - {name: split-mnist, <<: *split-mnist, notes: {Published: Multiband GAN 9; .99 / .99, Target: "8"}}
-    - {name: dirichlet-fashion-triplet, experiment: dirichlet-fashion, evaluate: &inception {features: inception}, notes: {Published: 83; .61 / .65, Target: 30% below vae-replay}}
+    - {name: dirichlet-fashion-triplet, experiment: dirichlet-fashion, evaluate: &inception {features: inception-bfloat16, samples: 400}, notes: {Published: 83; .61 / .65, Target: 30% below vae-replay}}
     - {name: dirichlet-fashion-vae-replay, experiment: dirichlet-fashion, settings: &vae {method: vae-replay}, evaluate: *inception}
-    - {name: omniglot, experiment: omniglot, evaluate: &classifier {features: classifier}, notes: {Target: 30% below vae-replay}}
+    - {name: omniglot, experiment: omniglot, evaluate: *classifier, notes: {Target: 30% below vae-replay}}
     - {name: omniglot-vae-replay, experiment: omniglot, settings: *vae, evaluate: *classifier}
+    - {name: omniglot-fast, experiment: omniglot, settings: *fast, evaluate: *classifier}
+    - {name: omniglot-fast-vae-replay, experiment: omniglot, settings: {preset: fast, method: vae-replay}, evaluate: *classifier}
     - {name: cifar10-mnist, experiment: cifar10-mnist, evaluate: *inception, notes: {Target: IS above both baselines}}
     - {name: cifar10-mnist-vae-replay, experiment: cifar10-mnist, settings: *vae, evaluate: *inception}
     - {name: cifar10-mnist-gan-replay, experiment: cifar10-mnist, settings: {method: gan-replay}, evaluate: *inception}
@@ -78,7 +81,7 @@
     - {name: split-mnist-ewc, <<: *split-mnist, settings: &ewc {preset: fast, method: ewc}}
     - {name: split-mnist-vae-replay, <<: *split-mnist, settings: &vae-replay {preset: fast, method: vae-replay}}
     - {name: split-mnist-gan-replay, <<: *split-mnist, settings: &gan-replay {preset: fast, method: gan-replay}}
-    - {name: split-mnist-joint, <<: *split-mnist, settings: &joint {preset: fast, method: joint, training.epochs: 4.5, training.max_steps: 3000}}
+    - {name: split-mnist-joint, <<: *split-mnist, settings: &joint {preset: fast, method: joint, training.epochs: 2.7, training.max_steps: 3000}}
     - {name: split-mnist-independent, <<: *split-mnist, settings: *fast, independent: true}
     - {name: mnist-fashion-vaegan, experiment: mnist-fashion, settings: *fast}
     - {name: mnist-fashion-triplet, experiment: mnist-fashion, settings: *triplet}
@@ -86,7 +89,7 @@
     - {name: mnist-fashion-ewc, experiment: mnist-fashion, settings: *ewc}
     - {name: mnist-fashion-vae-replay, experiment: mnist-fashion, settings: *vae-replay}
     - {name: mnist-fashion-gan-replay, experiment: mnist-fashion, settings: *gan-replay}
-    - {name: mnist-fashion-joint, experiment: mnist-fashion, settings: {preset: fast, method: joint, training.epochs: 2.9, training.max_steps: 3000}}
+    - {name: mnist-fashion-joint, experiment: mnist-fashion, settings: {preset: fast, method: joint, training.epochs: 1.67, training.max_steps: 3000}}
 
 - name: triplet
   columns: [FID, Overlap, Mean accuracy]
@@ -103,6 +106,7 @@
   rows:
     - {name: defaults, <<: *split-mnist, settings: *fast}
     - {name: paper, <<: *split-mnist, settings: *fast, paper: true}
+    - {name: adam, <<: *split-mnist, settings: {preset: fast, training.optimizer: adam}}
     - {name: no-fitted-prior, <<: *split-mnist, settings: {preset: fast, prior.components: 0}}
     - {name: no-anchor, <<: *split-mnist, settings: {preset: fast, replay.anchor: 0}}
     - {name: no-reconstructions, <<: *split-mnist, settings: {preset: fast, classifier.reconstructions: 0}}
