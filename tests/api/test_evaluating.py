@@ -4,6 +4,8 @@ import pytest
 import tf_lifelong
 from tests.support import TINY, sample
 from tf_lifelong import LifelongError
+from tf_lifelong.api.evaluating import open_tests
+from tf_lifelong.evaluation.accuracy import true_classes
 
 DIGITS = sample("mnist", range(4))
 
@@ -35,6 +37,18 @@ def test_a_split_source_is_scored_by_task(split_model):
     assert (first.task, first.images) == ("images-1", 80)
     assert first.accuracy == split_model.records[-1].accuracy[0]
     assert (first.generation.samples, first.generation.feature_network) == (80, "classifier")
+
+
+def test_a_dirichlet_task_is_tested_on_the_mix_of_classes_that_it_learned():
+    digits = sample("mnist", range(4), per_class=100)
+    model = tf_lifelong.train(digits, split=2, dirichlet=2, **TINY | {"training.max_steps": 1})
+    catalog = model.catalog
+    assert np.ptp(np.bincount(catalog.pair_classes, catalog.pair_images)) > 20, "some were dropped"
+    for task_id, (_, task) in enumerate(open_tests(model, [digits], {})):
+        tested = np.bincount(true_classes(catalog, task))
+        pairs = catalog.pair_tasks == task_id
+        learned = np.bincount(catalog.pair_classes[pairs], catalog.pair_images[pairs])
+        np.testing.assert_allclose(tested / tested.sum(), learned / learned.sum(), atol=0.02)
 
 
 def test_the_source_that_was_trained_on_is_scored_on_its_hold_out_only():

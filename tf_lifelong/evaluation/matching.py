@@ -53,17 +53,26 @@ def _test_images(model: Model, opened: Source) -> Task:
 def _deal(model: Model, whole: Task, task_ids: list[int]) -> list[Task]:
     """Share each class's images among the tasks of a split, as its training images were."""
     catalog, class_ids = model.catalog, true_classes(model.catalog, whole)
+    pairs = np.isin(catalog.pair_tasks, task_ids) & np.isin(catalog.pair_classes, class_ids)
+    pairs &= catalog.pair_classes != UNLABELLED
+    tasks, classes = catalog.pair_tasks[pairs], catalog.pair_classes[pairs]
+    if not pairs.any():
+        return [whole]
+    counts = catalog.pair_images[pairs]
+    trained, tested = np.bincount(classes, counts), np.bincount(class_ids[class_ids >= 0])
+    rates = tested[classes] / trained[classes]
+    if len(set(classes)) < len(classes):
+        # A Dirichlet split drops part of some classes. Dealing out all of their test images would
+        # test a task on another mix of classes than it learned.
+        rates[:] = rates.min()
+
     owner = np.full(len(class_ids), UNLABELLED)
-    for class_id in np.unique(class_ids[class_ids != UNLABELLED]):
-        pairs = (catalog.pair_classes == class_id) & np.isin(catalog.pair_tasks, task_ids)
-        if pairs.any():
-            members = np.flatnonzero(class_ids == class_id)
-            ends = np.cumsum(catalog.pair_images[pairs]) / catalog.pair_images[pairs].sum()
-            places = (np.arange(len(members)) + 0.5) / len(members)
-            owner[members] = catalog.pair_tasks[pairs][np.searchsorted(ends, places)]
-    pieces = [
+    for class_id in set(classes):
+        own = classes == class_id
+        sizes = np.diff(np.rint(np.cumsum(counts[own] * rates[own])), prepend=0).astype(int)
+        owner[np.flatnonzero(class_ids == class_id)[: sizes.sum()]] = np.repeat(tasks[own], sizes)
+    return [
         replace(whole, name=catalog.tasks[task_id], test=whole.test.subset(owner == task_id))
         for task_id in task_ids
         if (owner == task_id).any()
     ]
-    return pieces or [whole]
