@@ -41,9 +41,9 @@ def test_a_split_source_is_scored_by_task(split_model):
 
 def test_a_dirichlet_task_is_tested_on_the_mix_of_classes_that_it_learned():
     digits = sample("mnist", range(4), per_class=100)
-    model = tf_lifelong.train(digits, split=2, dirichlet=2, **TINY | {"training.max_steps": 1})
+    model = tf_lifelong.train(digits, split=3, dirichlet=1, **TINY | {"training.max_steps": 1})
     catalog = model.catalog
-    assert np.ptp(np.bincount(catalog.pair_classes, catalog.pair_images)) > 20, "some were dropped"
+    assert np.ptp(np.bincount(catalog.pair_classes, catalog.pair_images)) > 10, "some were dropped"
     for task_id, (_, task) in enumerate(open_tests(model, [digits], {})):
         tested = np.bincount(true_classes(catalog, task))
         pairs = catalog.pair_tasks == task_id

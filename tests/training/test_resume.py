@@ -101,8 +101,13 @@ def test_a_run_killed_in_every_way_resumes_to_the_same_weights(start, tmp_path):
     assert not [*run.rglob("*.partial"), *run.glob("checkpoint*")]
 
 
-def test_two_workers_match_one_process_and_resume_after_one_is_killed(start, tmp_path):
-    config, run = write_config(tmp_path, split=2, **{"training.max_steps": 12}), tmp_path / "run"
+# Workers sum a batch in another order, and Muon magnifies that rounding more than Adam does.
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adam", 1e-4), ("muon", 5e-3)])
+def test_two_workers_match_one_process_and_resume_after_one_is_killed(
+    start, tmp_path, optimizer, tolerance
+):
+    settings = {"training.max_steps": 12, "training.optimizer": optimizer}
+    config, run = write_config(tmp_path, split=2, **settings), tmp_path / "run"
 
     def start_workers():
         with (
@@ -122,4 +127,4 @@ def test_two_workers_match_one_process_and_resume_after_one_is_killed(start, tmp
         log = process.communicate(timeout=PATIENCE)[1]
         assert process.returncode == 0, log
         assert "Resuming 'digits-2'" in log
-    assert_same_weights(tf_lifelong.load(run), tf_lifelong.train(config=config), tolerance=1e-4)
+    assert_same_weights(tf_lifelong.load(run), tf_lifelong.train(config=config), tolerance)
