@@ -27,12 +27,14 @@ def sample(name, classes=range(10), per_class=40):
     return arrays
 
 
-def assert_same_weights(first, second, tolerance=0):
+def assert_same_weights(first, second, tolerance=0, summary=np.max):
     assert first.weights.keys() == second.weights.keys()
     for name, array in first.weights.items():
         # The data and the fakes pull a critic's bias equally, and Adam magnifies the rounding left.
         slack = 50 if name.startswith("critic") and name.endswith("bias") else 1
-        np.testing.assert_allclose(second.weights[name], array, 0, slack * tolerance, err_msg=name)
+        assert second.weights[name].shape == array.shape, name
+        distances = np.abs(second.weights[name] - array)
+        assert not array.size or summary(distances) <= slack * tolerance, name
 
 
 def contents(folder):

@@ -102,7 +102,7 @@ def test_a_run_killed_in_every_way_resumes_to_the_same_weights(start, tmp_path):
 
 
 # Workers sum a batch in another order, and Muon magnifies that rounding more than Adam does.
-@pytest.mark.parametrize(("optimizer", "tolerance"), [("adam", 1e-4), ("muon", 5e-3)])
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adam", 2e-5), ("muon", 1e-3)])
 def test_two_workers_match_one_process_and_resume_after_one_is_killed(
     start, tmp_path, optimizer, tolerance
 ):
@@ -127,4 +127,6 @@ def test_two_workers_match_one_process_and_resume_after_one_is_killed(
         log = process.communicate(timeout=PATIENCE)[1]
         assert process.returncode == 0, log
         assert "Resuming 'digits-2'" in log
-    assert_same_weights(tf_lifelong.load(run), tf_lifelong.train(config=config), tolerance)
+    # On average, since rounding can flip one ReLU and move that unit's weights by far more.
+    alone = tf_lifelong.train(config=config)
+    assert_same_weights(tf_lifelong.load(run), alone, tolerance, summary=np.mean)
