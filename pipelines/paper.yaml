@@ -9,6 +9,7 @@ classifier:
   reconstructions: 0
   distillation: 0
   feature_distillation: 0
+  weight_decay: 0
   task_weight: 1
   consistency: 0
   shift: 0

@@ -52,6 +52,19 @@ def test_no_gradient_moves_nothing():
     assert not first_step(np.zeros((16, 16))).any()
 
 
+@pytest.mark.parametrize("optimizer", ["muon", "adam"])
+def test_kernels_decay_to_their_origin_or_to_zero_and_biases_do_not(optimizer):
+    names = "old/kernel", "new/kernel", "old/bias"
+    variables = {name: tf.Variable(tf.fill((16, 16), 3.0)) for name in names}
+    origin = {name: np.ones((16, 16), np.float32) for name in names if name.startswith("old")}
+    weights = Weights("test", variables, decay=0.5, origin=origin)
+    Optimizer(weights, Training(optimizer=optimizer), "float32").apply(
+        dict.fromkeys(names, tf.zeros((16, 16))), tf.constant(0.2)
+    )
+    for name, expected in zip(names, (2.8, 2.7, 3.0), strict=True):
+        np.testing.assert_allclose(variables[name], expected, rtol=1e-6)
+
+
 def test_adam_can_move_the_kernels_too():
     gradient = RNG.normal(size=(16, 16))
     np.testing.assert_allclose(first_step(gradient, "adam"), -np.sign(gradient), atol=0.01)

@@ -10,7 +10,7 @@ presets:
     training: {epochs: 1.2, min_steps: 200, max_steps: 1000, learning_rate: 0.005, curve_points: 3}
     prior: {components: 6}
     dream: {kl_weight: 0.5}
-    classifier: {reconstructions: 1}
+    classifier: {reconstructions: 1, weight_decay: 0}
     wake: {every: 8, share: 0.5, weight: 8}
   standard: {}
   best:

@@ -94,7 +94,7 @@ class Architecture(Section):
     hidden: PositiveInt = 256
     """The width of the dense layers."""
     encoder: Widths = Widths(coarse=(32,))
-    classifier: Widths = Widths(fine=(32, 32), coarse=(64,))
+    classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
     class_input: bool = True
@@ -201,6 +201,8 @@ class Classifier(Section):
     """The weight that holds the classifier's features on replay to the previous ones."""
     temperature: PositiveFloat = 3.0
     """Of distillation."""
+    weight_decay: NonNegativeFloat = 0.3
+    """How fast the kernels return to the previous model's, or to zero in the first task."""
     task_weight: NonNegativeFloat = 0.1
     """The weight of the task's cross-entropy (eq. 6)."""
     consistency: NonNegativeFloat = 1.0

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
@@ -10,6 +10,7 @@ from tf_lifelong.methods.batch import Batch
 from tf_lifelong.methods.lesson import Lesson
 from tf_lifelong.model.ensemble import Variables
 from tf_lifelong.noise import Noise
+from tf_lifelong.storage import Arrays
 
 Terms = dict[str, tf.Tensor]
 """Named, weighted scalars whose sum is minimised. Each is a mean over this replica's rows."""
@@ -26,6 +27,10 @@ class Weights:
     """Whether the network sums an image up, as a classifier does, and need not keep its detail."""
     rate: Callable[[tf.Tensor], tf.Tensor | float] = lambda progress: 1.0
     """A factor on the learning rate, by progress through the stage."""
+    decay: float = 0.0
+    """The share of its distance from `origin` that a kernel loses in a step, in learning rates."""
+    origin: Arrays = field(default_factory=dict)
+    """Where the kernels decay to. One that is not here decays to zero."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_lifelong import losses
 from tf_lifelong.methods.base import Method, Stage, Terms, Update, Weights
 from tf_lifelong.methods.batch import Batch
-from tf_lifelong.methods.supervision import has_choices, supervise
+from tf_lifelong.methods.supervision import classifier_weights, has_choices, supervise
 from tf_lifelong.methods.wake import Wake
 from tf_lifelong.model.ensemble import variables_of
 from tf_lifelong.noise import Noise
@@ -17,12 +17,11 @@ class GanReplay(Method):
     """The wake phase and a classifier. The encoder is never trained."""
 
     def stages(self) -> Sequence[Stage]:
-        lesson, networks = self.lesson, self.lesson.networks
-        generator = Weights("generator", variables_of([networks.generator]))
-        classifier = Weights("classifier", variables_of([networks.classifier]), judges=True)
+        lesson = self.lesson
+        generator = Weights("generator", variables_of([lesson.networks.generator]))
         updates = AlignedWake(lesson).updates(generator)
         if has_choices(lesson):
-            updates.append(Update("classify", self.classifier_loss, [classifier]))
+            updates.append(Update("classify", self.classifier_loss, [classifier_weights(lesson)]))
         return [Stage("learning", lesson.budget.steps, updates, lesson.fit_prior)]
 
     def classifier_loss(self, batch: Batch, noise: Noise) -> Terms:

@@ -8,10 +8,11 @@ import tensorflow as tf
 from tf_lifelong import losses
 from tf_lifelong.config.settings import GRAIN
 from tf_lifelong.data.task import UNLABELLED
-from tf_lifelong.methods.base import Terms
+from tf_lifelong.methods.base import Terms, Weights
 from tf_lifelong.methods.batch import Batch, Examples, count, join, leading, take
 from tf_lifelong.methods.dream import Dreamt
 from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.model.ensemble import variables_of
 from tf_lifelong.model.networks import Verdict
 from tf_lifelong.noise import Noise, replica_count
 
@@ -24,6 +25,17 @@ class Judged(NamedTuple):
 
     examples: Examples
     verdict: Verdict
+
+
+def classifier_weights(lesson: Lesson) -> Weights:
+    """Return the classifier's variables, and how they are moved."""
+    return Weights(
+        "classifier",
+        variables_of([lesson.networks.classifier]),
+        judges=True,
+        decay=lesson.config.classifier.weight_decay,
+        origin=lesson.previous.weights,
+    )
 
 
 def has_choices(lesson: Lesson) -> bool:

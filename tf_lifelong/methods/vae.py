@@ -9,7 +9,7 @@ from tf_lifelong.methods.base import Method, Stage, Terms, Update, Weights
 from tf_lifelong.methods.batch import Batch
 from tf_lifelong.methods.dream import autoencode
 from tf_lifelong.methods.lesson import Lesson
-from tf_lifelong.methods.supervision import supervise
+from tf_lifelong.methods.supervision import classifier_weights, supervise
 from tf_lifelong.model.ensemble import variables_of
 from tf_lifelong.noise import Noise
 
@@ -22,7 +22,7 @@ class Vae(Method):
         networks = lesson.networks
         self.generator = Weights("generator", variables_of([networks.generator]))
         self.encoder = Weights("encoder", variables_of([networks.encoder]))
-        self.classifier = Weights("classifier", variables_of([networks.classifier]), judges=True)
+        self.classifier = classifier_weights(lesson)
 
     def stages(self) -> Sequence[Stage]:
         return [Stage("learning", self.lesson.budget.steps, [self.dream()], self.lesson.fit_prior)]

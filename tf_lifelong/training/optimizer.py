@@ -5,6 +5,7 @@ Both run on TensorFlow's fused update ops, which Keras 3 replaces with a dozen f
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from tf_lifelong.config.settings import Training
@@ -80,6 +81,8 @@ class Optimizer:
             if name not in gradients:
                 continue
             weight, mean = variable.handle, self.state[f"mean/{name}"].handle
+            if self._weights.decay and name.endswith("kernel"):
+                self._decay(weight, self._weights.origin.get(name, 0.0), rate)
             if name in self._orthogonal:
                 self._muon(weight, mean, gradients[name], rate)
             else:
@@ -87,6 +90,13 @@ class Optimizer:
                 tf.raw_ops.ResourceApplyAdam(
                     var=weight, m=mean, v=square, grad=gradients[name], **adam
                 )
+
+    def _decay(self, weight: tf.Tensor, origin: np.ndarray | float, rate: tf.Tensor) -> None:
+        """Decay toward zero would wear away whatever replay does not exercise."""
+        drift = tf.raw_ops.ReadVariableOp(resource=weight, dtype=tf.float32) - origin
+        tf.raw_ops.ResourceApplyGradientDescent(
+            var=weight, alpha=rate * self._weights.decay, delta=drift
+        )
 
     def _muon(
         self, weight: tf.Tensor, mean: tf.Tensor, gradient: tf.Tensor, rate: tf.Tensor

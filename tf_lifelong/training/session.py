@@ -64,7 +64,8 @@ class Session:
             model = loop.run(logs, self.progress)
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
             raise LifelongError("A worker was lost. Restart them all to resume.") from error
-        model = replace(model, preprocessing=assignment.preprocessing)
+        if model.preprocessing != assignment.preprocessing:  # A copy has to be traced again.
+            model = replace(model, preprocessing=assignment.preprocessing)
         return review(previous, model, task, watched).with_record(
             source=assignment.source,
             source_fingerprint=assignment.source_fingerprint,
