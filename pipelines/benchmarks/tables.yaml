@@ -113,3 +113,20 @@
     - {name: no-reconstructions, <<: *split-mnist, settings: {preset: fast, classifier.reconstructions: 0}}
     - {name: no-distillation, <<: *split-mnist, settings: {preset: fast, classifier: {distillation: 0, feature_distillation: 0}}}
     - {name: no-adversarial-loss, <<: *split-mnist, settings: {preset: fast, wake.weight: 0}}
+
+# Each joint row takes as many steps as the row above it.
+- name: generality
+  columns: [Mean accuracy, Forgetting, Seconds]
+  rows:
+    - {name: alphabets, experiment: alphabets}
+    - {name: alphabets-joint, experiment: alphabets, settings: &joint-1800 {method: joint, training.min_steps: 900}}
+    - {name: sprites, experiment: split-sprites}
+    - {name: sprites-joint, experiment: split-sprites, settings: {method: joint, training.min_steps: 630}}
+    - {name: mnist-50-a-class, experiment: split-mnist, settings: {data.per_class: 50}}
+    - {name: mnist-50-a-class-joint, experiment: split-mnist, settings: {<<: *joint-1800, data.per_class: 50}}
+    - {name: fashion-50-a-class, experiment: split-fashion, settings: {data.per_class: 50}}
+    - {name: fashion-50-a-class-joint, experiment: split-fashion, settings: {<<: *joint-1800, data.per_class: 50}}
+    - {name: mnist-shuffled-fast, experiment: split-mnist, settings: &shuffled {preset: fast, data.class_order: 1}}
+    - {name: mnist-fast-joint, <<: *split-mnist, settings: *joint}
+    - {name: fashion-shuffled-fast, experiment: split-fashion, settings: *shuffled}
+    - {name: fashion-fast-joint, experiment: split-fashion, settings: *joint}
