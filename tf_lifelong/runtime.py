@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ _STDERR = 2
 
 def start_tensorflow() -> None:
     """Import TensorFlow quietly, unless the user has imported it or asked for its log."""
+    # TensorFlow leaves oneDNN off on x86 CPUs without AVX-512, where it also saves a fifth.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

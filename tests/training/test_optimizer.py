@@ -39,6 +39,17 @@ def test_singular_values_fifty_times_apart_are_evened_out(shape, dtype):
     np.testing.assert_allclose(np.diag(in_the_same_basis), 0.95, atol=0.3)
 
 
+@pytest.mark.parametrize("rank", [1, 3, 64])
+def test_the_gathered_factors_give_what_four_plain_rounds_give(rank):
+    matrix = RNG.normal(size=(3000, rank)) @ RNG.normal(size=(rank, 64))
+    expected = matrix / np.linalg.norm(matrix)
+    for _ in range(4):
+        gram = expected.T @ expected
+        expected = 3.4445 * expected + expected @ (-4.775 * gram + 2.0315 * gram @ gram)
+    result = orthogonalise(tf.constant(matrix, tf.float32), "float32").numpy()
+    assert np.linalg.norm(result - expected) < 1e-3 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("judges", [False, True])
 def test_a_kernel_moves_downhill_by_half_the_rate_whatever_the_gradients_size(judges):
     gradient = RNG.normal(size=(3, 3, 32, 128))

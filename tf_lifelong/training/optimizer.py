@@ -36,16 +36,26 @@ def learning_rate(settings: Training, progress: tf.Tensor) -> tf.Tensor:
 
 @tf.function(autograph=False)  # Kernels keep their shapes, so every task reuses these traces.
 def orthogonalise(matrix: tf.Tensor, dtype: str) -> tf.Tensor:
-    """Bring the singular values near 1 and keep the singular vectors (Newton–Schulz iteration)."""
+    """Bring the singular values near 1 and keep the singular vectors (Newton–Schulz iteration).
+
+    Each round multiplies by a polynomial in the Gram matrix. Those factors are small, so float32
+    gathers them all before it multiplies the kernel. bfloat16 cannot: its rounding makes some
+    eigenvalues of the Gram matrix negative, and further rounds would amplify them.
+    """
     tall = matrix.shape[0] > matrix.shape[1]
     x = tf.cast(matrix * tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + _EPSILON**2), dtype)
-    linear, cubic, quintic = _QUINTIC
-    diagonal = linear * tf.eye(min(matrix.shape), dtype=dtype)
-    for _ in range(_ITERATIONS):
-        gram = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall)
-        factor = diagonal + cubic * gram + quintic * tf.matmul(gram, gram)
-        x = tf.matmul(x, factor) if tall else tf.matmul(factor, x)
+    gathered = _ITERATIONS if dtype == "float32" else 1
+    for _ in range(_ITERATIONS // gathered):
+        factor = _gather_rounds(tf.matmul(x, x, transpose_a=tall, transpose_b=not tall), gathered)
+        x = x @ factor if tall else factor @ x
     return tf.cast(x, tf.float32)
+
+
+def _gather_rounds(gram: tf.Tensor, rounds: int) -> tf.Tensor:
+    linear, cubic, quintic = _QUINTIC
+    diagonal = linear * tf.eye(gram.shape[0], dtype=gram.dtype)
+    factor = diagonal + cubic * gram + quintic * (gram @ gram)
+    return factor if rounds == 1 else factor @ _gather_rounds(factor @ gram @ factor, rounds - 1)
 
 
 class Optimizer:
