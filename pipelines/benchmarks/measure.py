@@ -142,4 +142,5 @@ def _hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return f"{psutil.cpu_count()} cores of {next(names, platform.processor())}"
+    kind = "with" if any("_bf16" in line for line in lines) else "without"
+    return f"{psutil.cpu_count()} cores of {next(names, platform.processor())} {kind} bfloat16"

@@ -62,16 +62,13 @@
   rows:
     - {name: dirichlet-mnist-triplet, experiment: dirichlet-mnist, evaluate: *lenet, notes: {Published: 19; .97 / .96, Target: 15; .97 / .96}}
     - {name: split-mnist, <<: *split-mnist, notes: {Published: Multiband GAN 9; .99 / .99, Target: "8"}}
-    - {name: dirichlet-fashion-triplet, experiment: dirichlet-fashion, evaluate: &inception {features: inception-bfloat16, samples: 250}, notes: {Published: 83; .61 / .65, Target: 30% below vae-replay}}
-    - {name: dirichlet-fashion-vae-replay, experiment: dirichlet-fashion, settings: &vae {method: vae-replay}, evaluate: *inception}
+    - {name: dirichlet-fashion-triplet, experiment: dirichlet-fashion, evaluate: &few {features: inception, samples: 150}, notes: {Published: 83; .61 / .65, Target: 30% below vae-replay}}
+    - {name: dirichlet-fashion-vae-replay, experiment: dirichlet-fashion, settings: &vae {method: vae-replay}, evaluate: *few}
     - {name: omniglot, experiment: omniglot, evaluate: *classifier, notes: {Target: 30% below vae-replay}}
     - {name: omniglot-vae-replay, experiment: omniglot, settings: *vae, evaluate: *classifier}
-    - {name: cifar10-mnist, experiment: cifar10-mnist, evaluate: *inception, notes: {Target: IS above both baselines}}
+    - {name: cifar10-mnist, experiment: cifar10-mnist, evaluate: &inception {features: inception, samples: 250}, notes: {Target: IS above both baselines}}
     - {name: cifar10-mnist-vae-replay, experiment: cifar10-mnist, settings: *vae, evaluate: *inception}
     - {name: cifar10-mnist-gan-replay, experiment: cifar10-mnist, settings: {method: gan-replay}, evaluate: *inception}
-    - {name: cifar10-mnist-fast, experiment: cifar10-mnist, settings: *fast, evaluate: *inception}
-    - {name: cifar10-mnist-fast-vae-replay, experiment: cifar10-mnist, settings: {preset: fast, method: vae-replay}, evaluate: *inception}
-    - {name: cifar10-mnist-fast-gan-replay, experiment: cifar10-mnist, settings: {preset: fast, method: gan-replay}, evaluate: *inception}
 
 - name: baselines
   columns: [Mean accuracy, Forgetting, FID, Seconds]

@@ -51,14 +51,6 @@ def test_the_port_computes_what_timm_does_from_the_same_weights(monkeypatch):
     np.testing.assert_allclose(logits[0, ::250], [0.16559, 1.22501, -0.09759, 0.68826], atol=1e-4)
 
 
-def test_bfloat16_gives_nearly_the_same_features_under_its_own_name(monkeypatch):
-    monkeypatch.setattr(inception, "download_weights", seeded_weights)
-    network = open_feature_network("inception-bfloat16", [], seed=0)
-    features = network(IMAGE).features
-    assert (network.name, features.dtype) == ("inception-bfloat16", np.float32)
-    np.testing.assert_allclose(features.reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=0.02)
-
-
 @pytest.mark.skipif("TF_LIFELONG_TEST_DOWNLOADS" not in os.environ, reason="downloads 95 MB")
 def test_the_pretrained_network_gives_timms_logits():
     logits = open_feature_network("inception", [], seed=0)(IMAGE).logits

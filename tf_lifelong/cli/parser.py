@@ -182,7 +182,7 @@ def _add_judging(parser: ArgumentParser) -> None:
     add(
         "--features",
         metavar="NETWORK",
-        help="judge generation by classifier, inception, inception-bfloat16 or FILE.onnx",
+        help="judge generation by classifier, inception or FILE.onnx",
     )
     add("--samples", type=_natural, default=10_000, help="the most images for it in each task")
     _add_reading(parser)

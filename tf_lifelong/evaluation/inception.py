@@ -16,9 +16,9 @@ _NORMALISATION_EPSILON = 1e-3
 Weights = Mapping[str, np.ndarray]
 
 
-def load_inception(dtype: str = "float32") -> keras.Model:
+def load_inception() -> keras.Model:
     """Return the pretrained network. The first call downloads 95 MB."""
-    return port_inception(download_weights(), dtype)
+    return port_inception(download_weights())
 
 
 def download_weights() -> Weights:
@@ -40,14 +40,11 @@ def download_weights() -> Weights:
         ) from error
 
 
-def port_inception(weights: Weights, dtype: str) -> keras.Model:
-    """Return a model from pixels in 0–255 to 2,048 pooled features and 1,000 logits.
-
-    The convolutions compute in `dtype`, and the outputs are float32.
-    """
+def port_inception(weights: Weights) -> keras.Model:
+    """Return a model from pixels in 0–255 to 2,048 pooled features and 1,000 logits."""
 
     def clone(layer: keras.Layer) -> keras.Layer:
-        config = layer.get_config() | {"dtype": "float32" if layer.name in _OUTPUTS else dtype}
+        config = layer.get_config() | {"dtype": "float32"}
         if isinstance(layer, keras.layers.Conv2D):
             config |= {"use_bias": True, "kernel_initializer": "zeros"}
         return type(layer).from_config(config)

@@ -12,13 +12,11 @@ from tf_lifelong.evaluation.inception import load_inception
 
 __all__ = ["Activations", "FeatureNetwork", "open_feature_network", "train_classifier"]
 
-_INCEPTION_TYPES = {"inception": "float32", "inception-bfloat16": "bfloat16"}
-
 
 def open_feature_network(choice: str, tasks: Sequence[Task], seed: int) -> FeatureNetwork:
     """Return "inception", a "classifier" trained on the tasks, or the ONNX file at `choice`."""
-    if choice in _INCEPTION_TYPES:
-        return keras_network(choice, load_inception(_INCEPTION_TYPES[choice]), batch_size=16)
+    if choice == "inception":
+        return keras_network(choice, load_inception(), batch_size=16)
     if choice == "classifier":
         return train_classifier_on_tasks(tasks, seed)
     path = Path(choice).expanduser()
