@@ -1,4 +1,4 @@
-"""Time every command on small and large folders, in a fresh process and in a running one.
+"""Time every command on small and large folders in a running process, and from a shell.
 
 python -m pipelines.benchmarks.commands [CASE ...]
 """
@@ -44,8 +44,8 @@ COMMANDS = (
     "reconstruct run {first} --out redrawn.npz",
     "interpolate run {image} {image} --out morph.png",
     "traverse run {image} --out latents.png",
-    "evaluate run {first}",
-    "report run {first} --out real.html",
+    "evaluate run {unseen}",
+    "report run {unseen} --out real.html",
     "export run --out exported --int8",
 )
 
@@ -84,20 +84,16 @@ def time_commands(run: Callable[[list[str]], int], fields: dict[str, object]) ->
     return seconds
 
 
-def measure(case: Case, *runs: Callable[[list[str]], int]) -> list[str]:
-    """Return a cell for each command, with the seconds of each way to run it."""
+def measure(case: Case, run: Callable[[list[str]], int]) -> list[float]:
+    """Return the seconds of each command, on folders of the case's size."""
     with tempfile.TemporaryDirectory() as data:
-        first, second = Path(data, "first"), Path(data, "second")
-        write_folder(first, case, seed=0)
-        write_folder(second, case, seed=1)
-        fields = case._asdict() | {
-            "first": first,
-            "second": second,
-            "image": next(first.rglob("*.jpg")),
-            "shape": f"{case.side}x{case.side}x{case.channels}",
-        }
-        by_command = np.transpose([time_commands(run, fields) for run in runs])
-    return [" / ".join(f"{value:.1f}" for value in seconds) for seconds in by_command]
+        folders = {"first": "first", "second": "second", "unseen": "unseen/first"}
+        paths = {name: Path(data, folder) for name, folder in folders.items()}
+        for seed, path in enumerate(paths.values()):
+            write_folder(path, case, seed)
+        image = next(paths["first"].rglob("*.jpg"))
+        shape = f"{case.side}x{case.side}x{case.channels}"
+        return time_commands(run, case._asdict() | paths | {"image": image, "shape": shape})
 
 
 def main() -> None:
@@ -105,12 +101,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     names = parser.parse_args().cases
-    cases = [CASES[name] for name in names]
+    columns = {"tiny, from a shell": measure(CASES["tiny"], in_fresh_process)}
     measure(CASES["tiny"], in_this_process)  # Everything is imported before the timing.
-    columns = [measure(case, in_fresh_process, in_this_process) for case in cases]
-    print(f"| Command | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
-    for command, *cells in zip(COMMANDS, *columns, strict=True):
-        print(f"| `{command.split()[0]}` | {' | '.join(cells)} |")
+    columns |= {name: measure(CASES[name], in_this_process) for name in names}
+    print(f"| Command | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for command, *seconds in zip(COMMANDS, *columns.values(), strict=True):
+        print(f"| `{command.split()[0]}` | {' | '.join(f'{value:.1f}' for value in seconds)} |")
 
 
 if __name__ == "__main__":

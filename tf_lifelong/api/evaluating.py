@@ -57,7 +57,10 @@ def open_tests(
     opened = [open_source(source, options) for source in sources]
     tests = [(each, task) for each in opened for task in tasks_to_test(model, each, strict)]
     if not any(task.test for _, task in tests):
-        raise LifelongError("There are no images to test on.")
+        raise LifelongError(
+            "There are no images to test on. Of a source that the model learned, only held-out "
+            "images count, and very small classes have none. Give images that it has not seen."
+        )
     return [(source, task) for source, task in tests if task.test]
 
 
