@@ -31,6 +31,16 @@ def test_a_folder_in_use_is_refused(samples, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
 
 
+def test_a_csv_keeps_awkward_paths_and_every_digit(tmp_path):
+    paths = np.array(['a,"b"\nc.png', "é\udcff.png"])
+    z, probs = np.float32([[1 / 3], [-1e-20]]), np.ones((2, 1), np.float32)
+    Encoding(z, z, probs, probs, np.array(["c"]), np.array(["t"]), paths).save(tmp_path / "e.csv")
+    with (tmp_path / "e.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["path"] for row in rows] == ['a,"b"\nc.png', "é\\udcff.png"]
+    np.testing.assert_array_equal(np.float32([row["z0"] for row in rows]), z[:, 0])
+
+
 def test_a_csv_holds_no_formula(tmp_path):
     z, probs = np.zeros((3, 1)), np.eye(3)
     Encoding(z, z, probs, z + 1, ODD_NAMES, np.array(["@t"]), ODD_NAMES).save(tmp_path / "e.csv")

@@ -1,6 +1,6 @@
 """What a model returns, and the files that these results are saved as."""
 
-import csv
+import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -61,22 +61,23 @@ class Encoding:
                 write_arrays(draft, {k: v for k, v in arrays.items() if v is not None})
 
     def _write_csv(self, path: Path) -> None:
-        texts = {"label": self.label, "task": self.task}
-        if self.path is not None:
-            texts = {"path": self.path, **texts}
-        header = [
-            *texts,
-            *(f"class:{name}" for name in self.class_names),
-            *(f"task:{name}" for name in self.task_names),
+        from pyarrow import csv, table
+
+        texts = {"path": self.path, "label": self.label, "task": self.task}
+        columns = {
+            name: [_printable(as_cell(word)) for word in words]
+            for name, words in texts.items()
+            if words is not None
+        }
+        headings = [
+            *(_printable(f"class:{name}") for name in self.class_names),
+            *(_printable(f"task:{name}") for name in self.task_names),
             *(f"z{index}" for index in range(self.z.shape[1])),
         ]
-        numbers = np.hstack([self.class_probs, self.task_probs, self.z])
-        # Excel reads UTF-8 only after a byte order mark.
-        with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(header)
-            for *words, row in zip(*texts.values(), numbers, strict=True):
-                writer.writerow([*map(as_cell, words), *(f"{x:.7g}" for x in row.tolist())])
+        numbers = np.vstack([self.class_probs.T, self.task_probs.T, self.z.T])
+        with path.open("wb") as file:
+            file.write(codecs.BOM_UTF8)  # Excel reads UTF-8 only after a byte order mark.
+            csv.write_csv(table([*columns.values(), *numbers], [*columns, *headings]), file)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,3 +123,8 @@ def require_suffix(out: Path, *suffixes: str) -> None:
     if out.suffix.lower() not in suffixes:
         kinds = " or ".join(f"a {suffix} file" if suffix else "a folder" for suffix in suffixes)
         raise LifelongError(f"The output must be {kinds}; got {out}.")
+
+
+def _printable(text: str) -> str:
+    """Escape the bytes of a file name that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

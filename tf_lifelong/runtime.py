@@ -12,11 +12,18 @@ from pathlib import Path
 _STDERR = 2
 
 
-def start_tensorflow() -> None:
-    """Import TensorFlow quietly, unless the user has imported it or asked for its log."""
-    # TensorFlow leaves oneDNN off on x86 CPUs without AVX-512, where it also saves a fifth.
+def prefer_onednn() -> None:
+    """Ask for oneDNN on x86 CPUs without AVX-512 too, before TensorFlow starts.
+
+    It saves a fifth of training there. A server must go without: on those CPUs it convolves a
+    batch of one image a hundred times more slowly.
+    """
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow quietly, unless the user has imported it or asked for its log."""
     if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

@@ -17,6 +17,7 @@ from tf_lifelong.data.task import Task
 from tf_lifelong.errors import ForgettingError, LifelongError
 from tf_lifelong.evaluation.summary import retention_by_task
 from tf_lifelong.runs import Run
+from tf_lifelong.runtime import prefer_onednn
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -56,6 +57,7 @@ def learn(
     run = Run(Path(model)) if isinstance(model, str | Path) else None
     if run and run.find() == run.root:
         raise LifelongError(f"{run.root} is one version. Give the run folder, which holds models/.")
+    prefer_onednn()
     previous = load(model)
     config = configuration.amend(previous.config, settings)
     if config.method == "joint" or config.split:

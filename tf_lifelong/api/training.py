@@ -14,7 +14,7 @@ from tf_lifelong.errors import LifelongError
 from tf_lifelong.files import write_text
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.runs import Run
-from tf_lifelong.runtime import start_tensorflow
+from tf_lifelong.runtime import prefer_onednn, start_tensorflow
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -60,6 +60,7 @@ def train(
     if resolved.method == "joint":
         logger.warning("joint is an upper bound: it keeps the old data and trains on all of it.")
 
+    prefer_onednn()
     start_tensorflow()
     from tf_lifelong.api.outputs import write_outputs
     from tf_lifelong.model.model import Model

@@ -65,9 +65,11 @@ def _nearest(
         )
     least = np.full(len(queries), np.inf)
     index = np.zeros(len(queries), np.intp)
+    query_blocks = list(_blocks(Split.of(queries)))
     for columns, reference_block, reference_norms in _blocks(references):
-        for rows, query_block, query_norms in _blocks(Split.of(queries)):
-            squared = (-2 * query_block) @ reference_block.T
+        for rows, query_block, query_norms in query_blocks:
+            squared = query_block @ reference_block.T
+            squared *= -2
             squared += query_norms[:, None]
             squared += reference_norms
             if skip_equal:

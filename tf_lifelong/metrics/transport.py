@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+from sklearn.metrics import euclidean_distances
 
 from tf_lifelong.metrics.samples import as_sample_pair, require_equal_counts
 
@@ -15,5 +15,5 @@ def wasserstein_distance(first: np.ndarray, second: np.ndarray) -> float:
     metric = "The Wasserstein distance"
     first, second = as_sample_pair(first, second, metric, minimum=1)
     require_equal_counts(first, second, metric)
-    costs = cdist(first, second)
+    costs = euclidean_distances(first, second)
     return float(costs[linear_sum_assignment(costs)].mean())

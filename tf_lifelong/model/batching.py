@@ -9,6 +9,8 @@ from tf_lifelong.images import Shape
 
 _PIXELS_PER_BATCH = 2**17
 _SMALL_PER_FULL_BATCH = 6
+_LEAST_BATCH = 2
+"""Without AVX-512, oneDNN convolves one image far more slowly than two."""
 
 
 def run_in_batches(
@@ -34,9 +36,9 @@ def _batches(count: int, full: int) -> Iterator[tuple[int, int]]:
 
     There are only three sizes, because oneDNN keeps megabytes of buffers for each one it meets.
     """
-    if count <= 1:
-        yield 0, 1
+    if count <= _LEAST_BATCH:
+        yield 0, _LEAST_BATCH
         return
-    rest, small = count - count % full, max(1, full // _SMALL_PER_FULL_BATCH)
+    rest, small = count - count % full, max(_LEAST_BATCH, full // _SMALL_PER_FULL_BATCH)
     yield from ((start, full) for start in range(0, rest, full))
     yield from ((start, small) for start in range(rest, count, small))
