@@ -118,7 +118,7 @@
     - {name: alphabets, experiment: alphabets}
     - {name: alphabets-joint, experiment: alphabets, settings: &joint-1800 {method: joint, training.min_steps: 900}}
     - {name: sprites, experiment: split-sprites}
-    - {name: sprites-joint, experiment: split-sprites, settings: {method: joint, training.min_steps: 630}}
+    - {name: sprites-joint, experiment: split-sprites, settings: {method: joint, training.min_steps: 638}}
     - {name: mnist-50-a-class, experiment: split-mnist, settings: {data.per_class: 50}}
     - {name: mnist-50-a-class-joint, experiment: split-mnist, settings: {<<: *joint-1800, data.per_class: 50}}
     - {name: fashion-50-a-class, experiment: split-fashion, settings: {data.per_class: 50}}

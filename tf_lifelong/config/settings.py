@@ -114,7 +114,7 @@ class Architecture(Section):
 class Training(Section):
     """The budget for a task, and how it is run."""
 
-    epochs: PositiveFloat = 7
+    epochs: PositiveFloat = 9
     """Passes over a task's images, within `min_steps` and `max_steps`."""
     min_steps: PositiveInt = 300
     """The fewest steps for a task, however small. The first task gets twice this."""
@@ -143,7 +143,7 @@ class Replay(Section):
 
     enabled: bool = True
     """Without replay the model forgets."""
-    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.375
     """Replay's share of a batch. Its weight in the losses is the old classes' share of all."""
     anchor: NonNegativeFloat = 1.0
     """The weight that holds the generator to its previous output at the same z. At 0, replay is
@@ -193,7 +193,7 @@ class Classifier(Section):
     detail: NonNegativeFloat = 1.5
     """The most, as a multiple, of the detail that reconstruction loses which is added to the
     generated images that the classifier sees."""
-    real_weight: NonNegativeFloat = 2.0
+    real_weight: NonNegativeFloat = 4.0
     """The weight of telling the new classes apart on real images, beside reconstructions."""
     distillation: Share = 0.8
     """The share of a replayed image's loss that follows the previous classifier, not its label."""
@@ -201,7 +201,7 @@ class Classifier(Section):
     """The weight that holds the classifier's features on replay to the previous ones."""
     temperature: PositiveFloat = 3.0
     """Of distillation."""
-    weight_decay: NonNegativeFloat = 0.3
+    weight_decay: NonNegativeFloat = 0.4
     """How fast the kernels return to the previous model's, or to zero in the first task."""
     task_weight: NonNegativeFloat = 0.1
     """The weight of the task's cross-entropy (eq. 6)."""
@@ -209,7 +209,7 @@ class Classifier(Section):
     """The weight of training on distorted unlabelled images against confident predictions."""
     confidence: Share = 0.9
     """The probability above which a prediction is confident."""
-    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.03
     """The largest random translation, as a share of the side."""
     distort_after: PositiveFloat | None = 30
     """Also rotate, zoom and cut out, when each labelled image is seen more often than this."""

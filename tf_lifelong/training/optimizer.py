@@ -31,7 +31,7 @@ def learning_rate(settings: Training, progress: tf.Tensor) -> tf.Tensor:
     if not settings.decay:
         return tf.constant(settings.learning_rate)
     warmup = tf.minimum(1.0, 0.1 + progress / _WARMUP_SHARE)
-    return settings.learning_rate * warmup * (1 + tf.cos(math.pi * progress)) / 2
+    return settings.learning_rate * warmup * (1 - progress)
 
 
 @tf.function(autograph=False)  # Kernels keep their shapes, so every task reuses these traces.
