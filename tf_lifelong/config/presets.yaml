@@ -8,10 +8,9 @@ presets:
       classifier: {fine: [24], coarse: [32]}
       generator: {coarse: [32, 32]}
     training: {epochs: 1.2, min_steps: 200, max_steps: 1000, learning_rate: 0.005, curve_points: 3}
-    replay: {share: 0.5}
     prior: {components: 6}
     dream: {kl_weight: 0.5}
-    classifier: {reconstructions: 1, real_weight: 2, weight_decay: 0}
+    classifier: {reconstructions: 1, weight_decay: 0}
     wake: {every: 8, share: 0.5, weight: 8}
   standard: {}
   best:
@@ -31,7 +30,7 @@ without_labels:
   standard:
     model: {latent: 64}
     training: {epochs: 2}
-    replay: {share: 0.5, anchor: 2}
+    replay: {long_share: 0.5, anchor: 2}
     dream: {kl_weight: 0.05}
   best:
     dream: {kl_weight: 0.05}

@@ -143,8 +143,10 @@ class Replay(Section):
 
     enabled: bool = True
     """Without replay the model forgets."""
-    share: Annotated[float, Field(gt=0, lt=1)] = 0.375
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """Replay's share of a batch. Its weight in the losses is the old classes' share of all."""
+    long_share: Annotated[float, Field(gt=0, lt=1)] = 0.375
+    """The share in a task of over 1,000 steps, where each old class comes up often anyway."""
     anchor: NonNegativeFloat = 1.0
     """The weight that holds the generator to its previous output at the same z. At 0, replay is
     autoencoded like real data."""
@@ -193,8 +195,8 @@ class Classifier(Section):
     detail: NonNegativeFloat = 1.5
     """The most, as a multiple, of the detail that reconstruction loses which is added to the
     generated images that the classifier sees."""
-    real_weight: NonNegativeFloat = 4.0
-    """The weight of telling the new classes apart on real images, beside reconstructions."""
+    real_weight: NonNegativeFloat = 8.0
+    """The weight of telling the new classes apart on real images, relative to reconstructions."""
     distillation: Share = 0.8
     """The share of a replayed image's loss that follows the previous classifier, not its label."""
     feature_distillation: NonNegativeFloat = 1.0

@@ -13,6 +13,7 @@ from tf_lifelong.methods.batch import in_grains
 from tf_lifelong.model.catalog import Catalog
 
 _MAX_UNLABELLED_SHARE = 0.625
+_LONG_TASK_STEPS = 1000
 _FROM_SCRATCH = 2
 """The first task inherits nothing, and the anchor keeps it only as well as it was learned."""
 
@@ -46,17 +47,24 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
     """Return the budget of the catalog's last task, whose training images have `labels`."""
     training, replay, old_share = config.training, 0, 0.0
     old = catalog.pair_tasks < len(catalog.tasks) - 1
+
+    def steps_with(replay: int) -> int:
+        steps = math.ceil(training.epochs * len(labels) / (training.batch - replay))
+        fewest = training.min_steps * (1 if old.any() else _FROM_SCRATCH)
+        return min(max(steps, fewest), training.max_steps)
+
+    def rows(share: float) -> int:
+        return min(in_grains(share * training.batch), training.batch - 2 * GRAIN)
+
     if config.replay.enabled and old.any():
         old_share = float(np.average(old, weights=pair_emphasis(catalog)))
-        replay = min(in_grains(config.replay.share * training.batch), training.batch - 2 * GRAIN)
+        replay = rows(config.replay.share)
+        if steps_with(replay) > _LONG_TASK_STEPS:
+            replay = rows(config.replay.long_share)
 
     real = training.batch - replay
     unlabelled_share = float(np.mean(labels == UNLABELLED))
     unlabelled = int(unlabelled_share * real)
     if 0 < unlabelled_share < 1:
         unlabelled = in_grains(min(unlabelled_share, _MAX_UNLABELLED_SHARE) * real)
-
-    steps = math.ceil(training.epochs * len(labels) / real)
-    fewest = training.min_steps * (1 if old.any() else _FROM_SCRATCH)
-    steps = min(max(steps, fewest), training.max_steps)
-    return Budget(real - unlabelled, unlabelled, replay, steps, old_share)
+    return Budget(real - unlabelled, unlabelled, replay, steps_with(replay), old_share)

@@ -66,7 +66,7 @@ def supervise(lesson: Lesson, batch: Batch, dreamt: Dreamt | None, noise: Noise)
         examples, verdict = views["real"]
         among_new = losses.restrict(verdict.class_logits, lesson.classes)
         loss = losses.cross_entropy(examples.c, among_new)
-        terms["class_real"] = settings.real_weight * tf.reduce_mean(loss)
+        terms["class_real"] = settings.real_weight * (1 - old_share) * tf.reduce_mean(loss)
     if batch.guesses is not None and settings.consistency:
         terms["consistency"] = settings.consistency * _consistency(lesson, batch, noise)
     if replay:
