@@ -9,7 +9,8 @@ from PIL import Image
 import tf_lifelong
 from tests.support import contents, sample
 from tf_lifelong import ForgettingError
-from tf_lifelong.metrics.copies import nearest_distances
+from tf_lifelong.data.task import Split
+from tf_lifelong.metrics.copies import find_nearest
 
 DIGITS = sample("mnist", range(4), per_class=300)
 RARE = sample("mnist", [7], per_class=3)["x_train"]
@@ -77,6 +78,6 @@ def test_the_priors_means_do_not_decode_to_training_images(first_run):
     # A copy is within half the distance at which unseen images of its class lie.
     unseen = {False: DIGITS["x_test"], True: sample("mnist", [7])["x_test"]}
     for is_rare, train in ((False, DIGITS["x_train"]), (True, RARE)):
-        nearest = nearest_distances(decoded[rare == is_rare], train[..., None])
-        typical = nearest_distances(unseen[is_rare][..., None], train[..., None])
+        nearest, _ = find_nearest(decoded[rare == is_rare], Split.of(train[..., None]))
+        typical, _ = find_nearest(unseen[is_rare][..., None], Split.of(train[..., None]))
         assert nearest.min() > typical.min() / 2

@@ -8,7 +8,6 @@ from scipy.spatial.distance import cdist
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.metrics import copies
-from tf_lifelong.metrics.copies import nearest_distances
 
 PROTOTYPES = np.random.default_rng(0).uniform(80, 175, (4, 12, 12, 1))
 
@@ -20,6 +19,10 @@ def rng():
 
 def near_copy_share(generated, held_out, train):
     return copies.near_copy_share(generated, held_out, Split.of(train))
+
+
+def nearest_distances(queries, references):
+    return copies.find_nearest(queries, Split.of(references))[0]
 
 
 def add_noise(images, deviation, rng):

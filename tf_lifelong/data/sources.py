@@ -14,13 +14,14 @@ from tf_lifelong.data.catalogue import TFDS_NAME, open_tfds
 from tf_lifelong.data.datasets import DatasetSource
 from tf_lifelong.data.folders import FolderSource
 from tf_lifelong.data.npz import open_npz
+from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError, suggest
-from tf_lifelong.images import Shape
+from tf_lifelong.images import Preprocessing, Shape
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-__all__ = ["ReadOptions", "Source", "SourceLike", "choose_shape", "open_source"]
+__all__ = ["ReadOptions", "Source", "SourceLike", "choose_shape", "open_source", "read_images"]
 
 SourceLike: TypeAlias = Union[
     str, os.PathLike[str], np.ndarray, tuple[Any, Any], Mapping[str, Any], "tf.data.Dataset", Source
@@ -44,6 +45,19 @@ def open_source(source: SourceLike, options: ReadOptions = DEFAULT_OPTIONS) -> S
         return _open_location(location, replace(options, name=options.name or name))
     with errors_naming(options.name or IN_MEMORY_NAME):
         return _open_object(source, options)
+
+
+def read_images(
+    source: SourceLike | Split, options: ReadOptions | None, preprocessing: Preprocessing
+) -> tuple[Split, np.ndarray | None]:
+    """Return every image of a source as a model takes it, and the paths of its files."""
+    if isinstance(source, Split):
+        return source, None
+    ready = np.uint8, preprocessing.shape
+    if isinstance(source, np.ndarray) and source.size and (source.dtype, source.shape[1:]) == ready:
+        return Split.of(source), None
+    images, _, paths = open_source(source, options or DEFAULT_OPTIONS).load_all(preprocessing)
+    return images, None if paths is None else np.array(paths, str)
 
 
 def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:

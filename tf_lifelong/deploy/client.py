@@ -7,14 +7,13 @@ from typing import Self, TypeVar
 import grpc
 import numpy as np
 
-from tf_lifelong.data.sources import ReadOptions, SourceLike, open_source
+from tf_lifelong.data.sources import ReadOptions, SourceLike, read_images
 from tf_lifelong.deploy.checks import check_inputs
 from tf_lifelong.deploy.connection import Connection
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
 from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, MODEL_NAME, ServingError
 from tf_lifelong.deploy.replies import Classification, Decoding, ServedEncoding, ServedSamples
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.images import Preprocessing
 from tf_lifelong.storage import Arrays
 
 _Reply = TypeVar("_Reply")
@@ -63,12 +62,12 @@ class Client:
         """Embed and classify every image of a source, in input order."""
 
         def call(description: Description) -> ServedEncoding:
-            images, paths = _read(source, options, description.preprocessing)
+            images, paths = read_images(source, options, description.preprocessing)
             return ServedEncoding(
-                **self._predict(description, "encode", {"image": images}),
+                **self._predict(description, "encode", {"image": images.store}),
                 class_names=np.array(description.classes, str),
                 task_names=np.array(description.tasks),
-                path=None if paths is None else np.array(paths, str),
+                path=paths,
                 version=description.version,
             )
 
@@ -166,14 +165,3 @@ def _layouts(description: Description, signature: str) -> dict[str, Layout]:
             f"Version {description.version} cannot {signature}: only its encoder was exported."
         )
     return description.inputs[signature]
-
-
-def _read(
-    source: SourceLike, options: ReadOptions | None, preprocessing: Preprocessing
-) -> tuple[np.ndarray, list[str] | None]:
-    """Return a source's images as the model takes them, and the paths of its files."""
-    ready = np.uint8, preprocessing.shape
-    if isinstance(source, np.ndarray) and (source.dtype, source.shape[1:]) == ready:
-        return source, None
-    images, _, paths = open_source(source, options or ReadOptions()).load_all(preprocessing)
-    return images.store, paths

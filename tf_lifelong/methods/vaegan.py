@@ -14,7 +14,9 @@ class LifelongVaegan(Vae):
     """A VAE with replay whose generator also answers to a critic."""
 
     def stages(self) -> Sequence[Stage]:
-        updates = [self.dream(), *Wake(self.lesson).updates(self.generator)]
+        updates = [self.dream()]
+        if self.lesson.config.wake.weight:
+            updates += Wake(self.lesson).updates(self.generator)
         return [Stage("learning", self.lesson.budget.steps, updates, self.lesson.fit_prior)]
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:

@@ -18,11 +18,6 @@ _BLOCK_IMAGES = 2048
 _BLOCK_VALUES = 2**21
 
 
-def nearest_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """Return each uint8 query's Euclidean distance to its nearest reference, with pixels in 0–1."""
-    return _nearest(queries, Split.of(references))[0]
-
-
 def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: Split) -> float:
     """Return the share (0–1) of generated images that are near copies of a training image.
 
@@ -46,18 +41,18 @@ def _typical_relative_distance(held_out: np.ndarray, train: Split) -> float:
 
 
 def _relative_distances(queries: np.ndarray, train: Split) -> np.ndarray:
-    distances, nearest = _nearest(queries, train)
+    distances, nearest = find_nearest(queries, train)
     anchors, anchor_of_query = np.unique(nearest, return_inverse=True)
-    spacing = _nearest(train.images(anchors), train, skip_equal=True)[0][anchor_of_query]
+    spacing = find_nearest(train.images(anchors), train, skip_equal=True)[0][anchor_of_query]
     # Where all training images are equal there is no scale, and only an exact copy counts.
     unscaled = np.where(distances == 0, 0.0, np.inf)
     return np.where(np.isfinite(spacing), distances / spacing, unscaled)
 
 
-def _nearest(
+def find_nearest(
     queries: np.ndarray, references: Split, *, skip_equal: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each query's distance to its nearest reference, and that reference's index."""
+    """Return each query's distance to its nearest reference (pixels in 0–1), and its index."""
     if len(queries) and queries.shape[1:] != references.store.shape[1:]:
         raise LifelongError(
             f"Only images of one shape can be compared; got {queries.shape[1:]} "

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from tf_lifelong import storage
 from tf_lifelong.config import Config
-from tf_lifelong.data.sources import ReadOptions, SourceLike, open_source
+from tf_lifelong.data.sources import ReadOptions, SourceLike, read_images
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
@@ -71,16 +71,13 @@ class Model:
 
     def encode(self, source: SourceLike | Split, options: ReadOptions | None = None) -> Encoding:
         """Embed and classify every image of a source, in input order."""
-        paths = None
-        if not isinstance(source, Split):
-            opened = open_source(source, options or ReadOptions())
-            source, _, paths = opened.load_all(self.preprocessing)
-        outputs = self._run("encode", len(source), lambda rows: [source.images(rows)])
+        images, paths = read_images(source, options, self.preprocessing)
+        outputs = self._run("encode", len(images), lambda rows: [images.images(rows)])
         return Encoding(
             **outputs,
             class_names=np.array(self.catalog.classes, str),
             task_names=np.array(self.catalog.tasks),
-            path=None if paths is None else np.array(paths, str),
+            path=paths,
         )
 
     def generate(
