@@ -2,7 +2,7 @@
 # Add tasks with --task, and choose the size of the networks with --preset.
 model: {conditional_critic: false, task_from: latent}
 training: {batch: 64, optimizer: adam, learning_rate: 0.001, decay: false}
-replay: {long_share: 0.5, anchor: 0, labels: predicted}
+replay: {share: 0.5, anchor: 0, labels: predicted}
 prior: {components: 0}
 dream: {kl_weight: 1, categorical_kl_weight: 1}
 classifier:

@@ -108,8 +108,32 @@
     - {name: no-fitted-prior, <<: *split-mnist, settings: {preset: fast, prior.components: 0}}
     - {name: no-anchor, <<: *split-mnist, settings: {preset: fast, replay.anchor: 0}}
     - {name: no-reconstructions, <<: *split-mnist, settings: {preset: fast, classifier.reconstructions: 0}}
-    - {name: no-distillation, <<: *split-mnist, settings: {preset: fast, classifier: {distillation: 0, feature_distillation: 0}}}
-    - {name: no-adversarial-loss, <<: *split-mnist, settings: {preset: fast, wake.weight: 0}}
+    - {name: no-distillation, <<: *split-mnist, settings: &no-distillation {preset: fast, classifier: {distillation: 0, feature_distillation: 0}}}
+    - {name: predicted-labels, <<: *split-mnist, settings: {preset: fast, replay.labels: predicted}}
+    - {name: full-kl, <<: *split-mnist, settings: {preset: fast, dream.kl_weight: 1}}
+    - {name: task-from-z, <<: *split-mnist, settings: {preset: fast, model.task_from: latent}}
+    - name: papers-wake
+      <<: *split-mnist
+      settings:
+        preset: fast
+        model.conditional_critic: false
+        wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}
+    - {name: no-wake, <<: *split-mnist, settings: {preset: fast, wake.weight: 0}}
+
+# The changes that are meant for long training, for photos and for few labels.
+- name: ablation-elsewhere
+  columns: [Mean accuracy, FID, Seconds]
+  rows:
+    - {name: standard, <<: *split-mnist}
+    - {name: standard-no-wake, <<: *split-mnist, settings: {wake.weight: 0}}
+    - {name: standard-no-weight-decay, <<: *split-mnist, settings: {classifier.weight_decay: 0}}
+    - {name: cifar10, experiment: split-cifar10, settings: *fast}
+    - {name: cifar10-no-distillation, experiment: split-cifar10, settings: *no-distillation}
+    - {name: cifar10-no-sharpening, experiment: split-cifar10, settings: {preset: fast, classifier.sharpening: 0}}
+    - {name: cifar10-no-detail, experiment: split-cifar10, settings: {preset: fast, classifier.detail: 0}}
+    - {name: semi-supervised, experiment: semi-supervised, settings: *fast}
+    - {name: semi-supervised-no-consistency, experiment: semi-supervised, settings: {preset: fast, classifier.consistency: 0}}
+    - {name: semi-supervised-no-augmentation, experiment: semi-supervised, settings: {preset: fast, classifier: {shift: 0, distort_after: null}}}
 
 # Each joint row takes as many steps as the row above it.
 - name: generality

@@ -52,7 +52,7 @@ def test_bad_input_is_never_sent(client, grown, sent):
     z, classes, tasks = grown.model.encode(DIGITS).latents
     last_is_nan = np.vstack([z[:-1], z[-1:] * np.nan])
     for mistake, message in [
-        (lambda: client.encode(DIGITS[:0]), "empty"),
+        (lambda: client.encode(DIGITS[:0]), "no images"),
         (lambda: client.encode(DIGITS[0, :, :, 0]), "shape"),
         (lambda: client.encode(DIGITS * np.nan), "NaN"),
         (lambda: client.encode(DIGITS.astype(complex)), "complex"),

@@ -61,6 +61,11 @@ def test_each_phase_changes_only_its_own_networks(tiny_model, method, expected):
         np.testing.assert_array_equal(array, tiny_model.weights[name])
 
 
+def test_a_wake_phase_of_no_weight_is_not_run(tiny_model):
+    lesson, (stage,) = third_lesson(tiny_model, **{"wake.weight": 0})
+    assert networks_in(take_step(lesson, stage)[1]) == {"encoder", "classifier", "generator"}
+
+
 @pytest.mark.parametrize(("index", "ratio"), [(0, 0.1), (5, 1)])
 def test_partitioning_freezes_the_encoder_and_warms_the_front_up(tiny_model, index, ratio):
     settings = {"training": {"decay": False, "learning_rate": 0.01, "optimizer": "adam"}}

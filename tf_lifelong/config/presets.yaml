@@ -11,7 +11,7 @@ presets:
     prior: {components: 6}
     dream: {kl_weight: 0.5}
     classifier: {reconstructions: 1, weight_decay: 0}
-    wake: {every: 8, share: 0.5, weight: 8}
+    wake: {every: 8, share: 0.5, weight: 32}
   standard: {}
   best:
     model:
@@ -30,7 +30,7 @@ without_labels:
   standard:
     model: {latent: 64}
     training: {epochs: 2}
-    replay: {long_share: 0.5, anchor: 2}
+    replay: {share: 0.5, anchor: 2}
     dream: {kl_weight: 0.05}
   best:
     dream: {kl_weight: 0.05}

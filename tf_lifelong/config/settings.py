@@ -143,10 +143,9 @@ class Replay(Section):
 
     enabled: bool = True
     """Without replay the model forgets."""
-    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """Replay's share of a batch. Its weight in the losses is the old classes' share of all."""
-    long_share: Annotated[float, Field(gt=0, lt=1)] = 0.375
-    """The share in a task of over 1,000 steps, where each old class comes up often anyway."""
+    share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Replay's share of a batch; if unset, a half, or three eighths in a task of over 1,000 steps.
+    Its weight in the losses is the old classes' share of all."""
     anchor: NonNegativeFloat = 1.0
     """The weight that holds the generator to its previous output at the same z. At 0, replay is
     autoencoded like real data."""
@@ -225,7 +224,7 @@ class Wake(Section):
     share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the batch that the wake phase uses."""
     weight: NonNegativeFloat = 4.0
-    """The weight of the generator's adversarial loss."""
+    """The weight of the generator's adversarial loss. At 0 there is no wake phase."""
     penalty: NonNegativeFloat = 10.0
     """λ, the weight of the gradient penalty."""
     fakes: Literal["reconstructions", "prior"] = "reconstructions"

@@ -14,6 +14,8 @@ from tf_lifelong.model.catalog import Catalog
 
 _MAX_UNLABELLED_SHARE = 0.625
 _LONG_TASK_STEPS = 1000
+_REPLAY_SHARE, _LONG_TASK_REPLAY_SHARE = 0.5, 0.375
+"""In a long task each old class comes up often anyway."""
 _FROM_SCRATCH = 2
 """The first task inherits nothing, and the anchor keeps it only as well as it was learned."""
 
@@ -58,9 +60,9 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
 
     if config.replay.enabled and old.any():
         old_share = float(np.average(old, weights=pair_emphasis(catalog)))
-        replay = rows(config.replay.share)
-        if steps_with(replay) > _LONG_TASK_STEPS:
-            replay = rows(config.replay.long_share)
+        is_long = steps_with(rows(_REPLAY_SHARE)) > _LONG_TASK_STEPS
+        usual = _LONG_TASK_REPLAY_SHARE if is_long else _REPLAY_SHARE
+        replay = rows(config.replay.share or usual)
 
     real = training.batch - replay
     unlabelled_share = float(np.mean(labels == UNLABELLED))
