@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -51,6 +52,7 @@ COLUMNS: Mapping[str, Column] = {
     "Mean accuracy": numbers(lambda r: r["average_accuracy"], 2),
     "Forgetting": numbers(lambda r: r["forgetting"], 1),
     "Task inferred": per_task("task_accuracy", 2),
+    "Mean task inferred": numbers(lambda r: fmean(t["task_accuracy"] for t in r["tasks"]), 2),
     "Rec": per_task("rec", 2),
     "KL": per_task("kl", 0),
     "Latents": numbers(lambda r: r["latent"], 0),

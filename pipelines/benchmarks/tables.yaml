@@ -100,7 +100,7 @@
     - {name: vaegan-with-triplets, <<: *split-mnist, settings: {preset: fast, triplet.weight: 1}}
 
 - name: ablation
-  columns: [Mean accuracy, FID, Seconds]
+  columns: [Mean accuracy, FID, Mean task inferred, Seconds]
   rows:
     - {name: defaults, <<: *split-mnist, settings: *fast}
     - {name: paper, <<: *split-mnist, settings: *fast, paper: true}
@@ -131,6 +131,7 @@
     - {name: cifar10-no-distillation, experiment: split-cifar10, settings: *no-distillation}
     - {name: cifar10-no-sharpening, experiment: split-cifar10, settings: {preset: fast, classifier.sharpening: 0}}
     - {name: cifar10-no-detail, experiment: split-cifar10, settings: {preset: fast, classifier.detail: 0}}
+    - {name: cifar10-predicted-labels, experiment: split-cifar10, settings: {preset: fast, replay.labels: predicted}}
     - {name: semi-supervised, experiment: semi-supervised, settings: *fast}
     - {name: semi-supervised-no-consistency, experiment: semi-supervised, settings: {preset: fast, classifier.consistency: 0}}
     - {name: semi-supervised-no-augmentation, experiment: semi-supervised, settings: {preset: fast, classifier: {shift: 0, distort_after: null}}}
