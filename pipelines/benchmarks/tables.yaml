@@ -61,7 +61,7 @@
   columns: [FID, Sajjadi's P / R, Kynkäänniemi's P / R, IS, Judge, Samples a task, Published, Target, Seconds]
   rows:
     - {name: dirichlet-mnist-triplet, experiment: dirichlet-mnist, evaluate: *lenet, notes: {Published: 19; .97 / .96, Target: 15; .97 / .96}}
-    - {name: split-mnist, <<: *split-mnist, notes: {Published: Multiband GAN 9; .99 / .99, Target: "8"}}
+    - {name: split-mnist, <<: *split-mnist, seeds: 3, notes: {Published: Multiband GAN 9; .99 / .99, Target: "8"}}
     - {name: dirichlet-fashion-triplet, experiment: dirichlet-fashion, evaluate: &few {features: inception, samples: 150}, notes: {Published: 83; .61 / .65, Target: 30% below vae-replay}}
     - {name: dirichlet-fashion-vae-replay, experiment: dirichlet-fashion, settings: &vae {method: vae-replay}, evaluate: *few}
     - {name: omniglot, experiment: omniglot, evaluate: *classifier, notes: {Target: 30% below vae-replay}}
