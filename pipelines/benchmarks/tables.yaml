@@ -129,9 +129,11 @@
     - {name: standard-no-weight-decay, <<: *split-mnist, settings: {classifier.weight_decay: 0}}
     - {name: cifar10, experiment: split-cifar10, settings: *fast}
     - {name: cifar10-no-distillation, experiment: split-cifar10, settings: *no-distillation}
-    - {name: cifar10-no-sharpening, experiment: split-cifar10, settings: {preset: fast, classifier.sharpening: 0}}
+    - {name: cifar10-no-sharpening, experiment: split-cifar10, settings: &no-sharpening {preset: fast, classifier.sharpening: 0}}
     - {name: cifar10-no-detail, experiment: split-cifar10, settings: {preset: fast, classifier.detail: 0}}
     - {name: cifar10-predicted-labels, experiment: split-cifar10, settings: {preset: fast, replay.labels: predicted}}
+    - {name: fashion, experiment: split-fashion, settings: *fast}
+    - {name: fashion-no-sharpening, experiment: split-fashion, settings: *no-sharpening}
     - {name: semi-supervised, experiment: semi-supervised, settings: *fast}
     - {name: semi-supervised-no-consistency, experiment: semi-supervised, settings: {preset: fast, classifier.consistency: 0}}
     - {name: semi-supervised-no-augmentation, experiment: semi-supervised, settings: {preset: fast, classifier: {shift: 0, distort_after: null}}}
