@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ import tf_lifelong
 from tests.support import TINY, sample
 from tf_lifelong import LifelongError
 from tf_lifelong.api.evaluating import open_tests
+from tf_lifelong.data.sources import open_source
 from tf_lifelong.evaluation.accuracy import true_classes
 
 DIGITS = sample("mnist", range(4))
@@ -63,3 +66,13 @@ def test_the_source_that_was_trained_on_is_scored_on_its_hold_out_only():
 def test_old_tests_must_name_a_task(tiny_model):
     with pytest.raises(LifelongError, match="no task 'images'"):
         tf_lifelong.learn(tiny_model, sample("mnist", [8, 9]), tests=[DIGITS])
+
+
+def test_unseen_images_are_all_scored_from_one_reading(tiny_model, monkeypatch, caplog):
+    few = sample("mnist", range(3), per_class=20)
+    source = open_source((few["x_test"], few["y_test"]))
+    monkeypatch.setattr(source, "batches", Mock(wraps=source.batches))
+    (scores,) = tf_lifelong.evaluate(tiny_model, source).tasks
+    assert scores.images == len(few["x_test"])
+    assert source.batches.call_count == 1
+    assert "too few" not in caplog.text

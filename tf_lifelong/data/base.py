@@ -84,7 +84,7 @@ class Source(ABC):
 
     def load(self, preprocessing: Preprocessing) -> Task:
         """Return the task to learn."""
-        task = self.as_task(self._require(preprocessing, self.task_parts))
+        task = self.as_task(self.require(preprocessing, self.task_parts))
         if not len(task.train):
             raise LifelongError(f"{self.name} has only a test part, so there is nothing to learn.")
         for message in small_class_warnings(task):
@@ -93,23 +93,24 @@ class Source(ABC):
 
     def load_test(self, preprocessing: Preprocessing) -> Task:
         """Return a task that only tests: on the test part, or on all images if there is none."""
-        decoded = self._require(preprocessing, [TEST if TEST in self.parts else TRAIN])
-        test = decoded.images
-        return Task(
-            self.name, decoded.class_names, test.subset(slice(0)), test, decoded.bare_labels
-        )
+        return self.as_test(self.require(preprocessing, [self.test_part]))
 
     def load_all(
         self, preprocessing: Preprocessing
     ) -> tuple[Split, tuple[str, ...], list[str] | None]:
         """Return every image in input order, the class names, and the paths of files."""
-        decoded = self._require(preprocessing, self.parts)
+        decoded = self.require(preprocessing, self.parts)
         return decoded.images, decoded.class_names, decoded.notes.paths or None
 
     @property
     def task_parts(self) -> list[str]:
         """The parts from which a task is made."""
         return [part for part in self.parts if part in (TRAIN, TEST)]
+
+    @property
+    def test_part(self) -> str:
+        """The part to score a model on that has not learned from this source."""
+        return TEST if TEST in self.parts else TRAIN
 
     def decode(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
         """Decode some parts. Bad files are noted and left out."""
@@ -143,7 +144,15 @@ class Source(ABC):
             logger.info("%s: the test part has no labels, so a hold-out replaces it.", self.name)
         return hold_out(task, self.options.holdout, self.options.seed)
 
-    def _require(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+    def as_test(self, decoded: Decoded) -> Task:
+        """Return decoded images as a task that only tests."""
+        test = decoded.images.subset(decoded.parts == self.test_part)
+        return Task(
+            self.name, decoded.class_names, test.subset(slice(0)), test, decoded.bare_labels
+        )
+
+    def require(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+        """Decode some parts, and raise on bad files unless they are to be skipped."""
         if self.skipped_files:
             logger.info("%s: files skipped as not images: %d.", self.name, len(self.skipped_files))
         decoded = self.decode(preprocessing, parts)

@@ -38,16 +38,18 @@ def tasks_to_test(model: Model, source: Source, strict: bool) -> list[Task]:
 
 def _test_images(model: Model, opened: Source) -> Task:
     validation = model.config.data.validation
-    if validation or TEST not in opened.parts:
-        # The very images that the model trained on: only those held out then are a fair test.
-        task = opened.load(model.preprocessing)
-        origin = fingerprint(task)
-        for record in model.records:
-            if record.source_fingerprint == origin:
-                if validation:
-                    task = hold_out(task, validation, model.config.seed)
-                return replace(task, name=record.source).without_training()
-    return opened.load_test(model.preprocessing)
+    if TEST in opened.parts and not validation:
+        return opened.load_test(model.preprocessing)
+    # Of the very images that the model trained on, only those held out then are a fair test.
+    decoded = opened.require(model.preprocessing, opened.task_parts)
+    task = opened.as_task(decoded)
+    origin = fingerprint(task)
+    for record in model.records:
+        if record.source_fingerprint == origin:
+            if validation:
+                task = hold_out(task, validation, model.config.seed)
+            return replace(task, name=record.source).without_training()
+    return opened.as_test(decoded)
 
 
 def _deal(model: Model, whole: Task, task_ids: list[int]) -> list[Task]:
