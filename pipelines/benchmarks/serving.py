@@ -26,7 +26,7 @@ Encode = Callable[[np.ndarray], object]
 
 BATCH_SIZE = 64
 CALLERS = 4
-ROUNDS = 5
+ROUNDS = 25
 SECONDS_PER_TURN = 0.2
 SAVED_MODEL, ONNX, INT8, GRPC = "SavedModel", "ONNX, one thread", "ONNX int8, one thread", "gRPC"
 
