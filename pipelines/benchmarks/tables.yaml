@@ -120,7 +120,7 @@
         wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}
     - {name: no-wake, <<: *split-mnist, settings: {preset: fast, wake.weight: 0}}
 
-# The changes that are meant for long training, for photos and for few labels.
+# The changes that are meant for long training, photos, many tasks and few labels.
 - name: ablation-elsewhere
   columns: [Mean accuracy, FID, Seconds]
   rows:
@@ -134,6 +134,8 @@
     - {name: cifar10-predicted-labels, experiment: split-cifar10, settings: {preset: fast, replay.labels: predicted}}
     - {name: fashion, experiment: split-fashion, settings: *fast}
     - {name: fashion-no-sharpening, experiment: split-fashion, settings: *no-sharpening}
+    - {name: omniglot, experiment: omniglot, settings: *fast, evaluate: *classifier}
+    - {name: omniglot-no-sharpening, experiment: omniglot, settings: *no-sharpening, evaluate: *classifier}
     - {name: semi-supervised, experiment: semi-supervised, settings: *fast}
     - {name: semi-supervised-no-consistency, experiment: semi-supervised, settings: {preset: fast, classifier.consistency: 0}}
     - {name: semi-supervised-no-augmentation, experiment: semi-supervised, settings: {preset: fast, classifier: {shift: 0, distort_after: null}}}
