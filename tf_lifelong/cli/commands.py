@@ -11,7 +11,7 @@ import numpy as np
 import tf_lifelong
 from tf_lifelong import config
 from tf_lifelong.cli import tables
-from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.data.sources import ReadOptions, open_source, read_images
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.summary import summarise
@@ -95,7 +95,7 @@ def generate(options: Namespace) -> None:
 def reconstruct(options: Namespace) -> None:
     _require_output(options, [options.source], ".png", ".npz")
     model, pictured = _load(options), options.out.lower().endswith(".png")
-    images, _, _ = open_source(options.source, _read_options(options)).load_all(model.preprocessing)
+    images, _ = read_images(options.source, _read_options(options), model.preprocessing)
     images = images.subset(slice(options.n or (_PICTURED_RECONSTRUCTIONS if pictured else None)))
     rows = {"real": images.images()} if pictured else {}
     _save(rows | {"reconstructed": model.reconstruct(images)}, options)
@@ -162,8 +162,8 @@ def _require_output(options: Namespace, inputs: list[str], *suffixes: str) -> No
 def _one_image(model: "Model", image: str, options: Namespace) -> Split:
     source, _, index = image.rpartition("#")
     indexed = source and index.isdecimal() and not Path(image).exists()
-    opened = open_source(source if indexed else image, _read_options(options))
-    images, _, _ = opened.load_all(model.preprocessing)
+    location = source if indexed else image
+    images, _ = read_images(location, _read_options(options), model.preprocessing)
     if indexed and int(index) >= len(images):
         raise LifelongError(f"{source} has {len(images)} images, so none at index {index}.")
     return images.subset(np.array([int(index)])) if indexed else images

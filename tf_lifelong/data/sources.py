@@ -48,11 +48,9 @@ def open_source(source: SourceLike, options: ReadOptions = DEFAULT_OPTIONS) -> S
 
 
 def read_images(
-    source: SourceLike | Split, options: ReadOptions | None, preprocessing: Preprocessing
+    source: SourceLike, options: ReadOptions | None, preprocessing: Preprocessing
 ) -> tuple[Split, np.ndarray | None]:
     """Return every image of a source as a model takes it, and the paths of its files."""
-    if isinstance(source, Split):
-        return source, None
     ready = np.uint8, preprocessing.shape
     if isinstance(source, np.ndarray) and source.size and (source.dtype, source.shape[1:]) == ready:
         return Split.of(source), None

@@ -71,8 +71,10 @@ class Model:
 
     def encode(self, source: SourceLike | Split, options: ReadOptions | None = None) -> Encoding:
         """Embed and classify every image of a source, in input order."""
-        images, paths = read_images(source, options, self.preprocessing)
-        outputs = self._run("encode", len(images), lambda rows: [images.images(rows)])
+        paths = None
+        if not isinstance(source, Split):
+            source, paths = read_images(source, options, self.preprocessing)
+        outputs = self._run("encode", len(source), lambda rows: [source.images(rows)])
         return Encoding(
             **outputs,
             class_names=np.array(self.catalog.classes, str),
