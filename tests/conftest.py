@@ -6,9 +6,9 @@ import pytest
 
 import tf_lifelong
 from tests.support import TINY, sample
-from tf_lifelong.runtime import start_tensorflow
+from tf_lifelong.cli.process import tune_process
 
-start_tensorflow()
+tune_process(training=True)
 
 
 def pytest_configure():

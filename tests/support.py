@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf_lifelong.data.sources import SAMPLES
+from tf_lifelong.data.readers import SAMPLES
 
 TINY = {
     "preset": "fast",

@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tf_lifelong.errors import DivergedError, ForgettingError, LifelongError
-from tf_lifelong.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from tf_lifelong.api.checking import check
@@ -53,6 +52,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if not _HOMES[name].startswith("api."):
-        start_tensorflow()
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

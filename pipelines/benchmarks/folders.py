@@ -18,9 +18,9 @@ import numpy as np
 import psutil
 
 import tf_lifelong
-from tf_lifelong.data import store
-from tf_lifelong.data.layout import Layout
-from tf_lifelong.data.sources import choose_shape, open_source
+from tf_lifelong.data import task
+from tf_lifelong.data.readers import choose_shape, open_source
+from tf_lifelong.data.readers.layout import FolderLayout
 from tf_lifelong.images import Preprocessing, Shape
 
 PASSES = 3
@@ -71,7 +71,7 @@ def read_with_keras(folder: Path, shape: Shape) -> float:
 
 def train_briefly(folder: Path, memory_share: float) -> float:
     """Return the seconds of all that `train` does, with few steps."""
-    store.MEMORY_SHARE = memory_share
+    task.MEMORY_SHARE = memory_share
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as run:
         tf_lifelong.train(folder, out=run, preset="fast", training={"max_steps": 50})
@@ -113,11 +113,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds one subfolder of images per class")
     folder = parser.parse_args().folder
     shape = choose_shape([open_source(folder)])
-    listing = [image for part in Layout(folder).parts.values() for image in part]
+    listing = [image for part in FolderLayout(folder).parts.values() for image in part]
     for path, _ in listing:  # Otherwise the first reader alone waits for the disk.
         Path(path).read_bytes()
 
-    share, readers = store.MEMORY_SHARE, ("Three passes, by Keras", "Three passes, by us")
+    share, readers = task.MEMORY_SHARE, ("Three passes, by Keras", "Three passes, by us")
     turns = [
         (measure(read_with_keras, folder, shape), measure(read_with_tf_lifelong, folder, shape))
         for _ in range(TURNS)

@@ -14,10 +14,10 @@ from typing import Any
 import psutil
 
 import tf_lifelong
-from pipelines.benchmarks.catalogue import Trial
+from pipelines.benchmarks.rows import Trial
 from tf_lifelong import config
 from tf_lifelong.data.curriculum import plan, read_options
-from tf_lifelong.data.sources import choose_shape, open_source
+from tf_lifelong.data.readers import choose_shape, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.evaluation.summary import retention_by_task, summarise
 from tf_lifelong.images import Preprocessing
@@ -107,11 +107,11 @@ def _score(settings: config.Config, run: Path, arguments: dict[str, Any]) -> Res
 def _score_independent(settings: config.Config, arguments: dict[str, Any]) -> Result:
     """Train a model for each task. None can classify the others, so only generation counts."""
     sources = [open_source(task, read_options(settings)) for task in settings.tasks]
-    assignments = plan(sources, settings, Preprocessing(settings.shape or choose_shape(sources)))
+    planned_tasks = plan(sources, settings, Preprocessing(settings.shape or choose_shape(sources)))
     alone = {"split": None, "dirichlet": None, "data.validation": 0}
     tasks = []
-    for assignment in assignments:
-        arrays = _as_arrays(assignment.task)
+    for planned in planned_tasks:
+        arrays = _as_arrays(planned.task)
         model = tf_lifelong.train(arrays, config=settings, **alone)
         (scores,) = tf_lifelong.evaluate(model, arrays, **arguments).tasks
         tasks.append(scores.model_dump(include={"generation"}))

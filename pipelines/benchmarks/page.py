@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from pipelines.benchmarks.catalogue import Row, Table
 from pipelines.benchmarks.measure import Result
-from tf_lifelong.files import write_text
+from pipelines.benchmarks.rows import Row, Table
+from tf_lifelong.store.files import write_text
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 

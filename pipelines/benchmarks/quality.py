@@ -7,9 +7,10 @@ import argparse
 import json
 from pathlib import Path
 
-from pipelines.benchmarks import catalogue, measure, page
+from pipelines.benchmarks import measure, page
+from pipelines.benchmarks.rows import read_tables
 from tf_lifelong.errors import suggest
-from tf_lifelong.files import write_text
+from tf_lifelong.store.files import write_text
 
 RESULTS = Path(__file__).with_name("results.json")
 
@@ -24,7 +25,7 @@ def main() -> None:
     parser.add_argument("--again", action="store_true", help="also repeat rows already measured")
     options = parser.parse_args()
 
-    tables = catalogue.read()
+    tables = read_tables()
     choices = {"all": [row for table in tables for row in table.rows]}
     for table in tables:
         choices |= {table.name: table.rows} | {f"{table.name}/{r.name}": [r] for r in table.rows}

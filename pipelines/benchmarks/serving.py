@@ -18,9 +18,9 @@ import numpy as np
 
 import tf_lifelong
 from tf_lifelong.api.deployment import export
-from tf_lifelong.data.sources import open_source
+from tf_lifelong.cli.process import tune_process
+from tf_lifelong.data.readers import open_source
 from tf_lifelong.deploy.folders import ONNX_FILES
-from tf_lifelong.runtime import start_tensorflow
 
 Encode = Callable[[np.ndarray], object]
 
@@ -33,7 +33,7 @@ SAVED_MODEL, ONNX, INT8, GRPC = "SavedModel", "ONNX, one thread", "ONNX int8, on
 
 def serve_until_told(base_path: Path, parent: Connection) -> None:
     """Send the address of an embedded server, and stop it at the next message."""
-    start_tensorflow()
+    tune_process(training=False)
     from tf_lifelong.deploy.server import Server
 
     with Server(base_path) as server:

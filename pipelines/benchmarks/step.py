@@ -21,9 +21,9 @@ from tf_lifelong.data.stream import stream
 from tf_lifelong.data.task import Split, Task
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.methods import METHODS
-from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.methods.shared.context import TaskContext
+from tf_lifelong.methods.shared.noise import Noise
 from tf_lifelong.model.model import Model
-from tf_lifelong.noise import Noise
 from tf_lifelong.training import hardware
 from tf_lifelong.training.step import Step
 
@@ -54,34 +54,34 @@ def situations(preset: str, classes: int, tasks: int) -> Iterator[Situation]:
     model = Model.untrained(settings, Preprocessing(SHAPE))
     for task in split_by_class(Task("t", tuple(map(str, range(classes))), images, images), tasks):
         yield settings, model, task
-        lesson = Lesson(settings, model, task, "float32")
-        lesson.fit_prior()
-        weights = lesson.networks.arrays()
-        model = replace(model, prior=lesson.prior, catalog=lesson.catalog, weights=weights)
+        context = TaskContext(settings, model, task, "float32")
+        context.fit_prior()
+        weights = context.networks.arrays()
+        model = replace(model, prior=context.prior, catalog=context.catalog, weights=weights)
 
 
 def our_step(situation: Situation, indices: Iterator[int]) -> Call:
     """Return a call that takes the next of `indices`, as training does."""
     strategy = hardware.default_strategy()
     with strategy.scope():
-        lesson = Lesson(*situation, hardware.dtype_policy(situation[0].training))
-    step = Step(strategy, lesson, *METHODS["vaegan"](lesson).stages())
-    batch = next(iter(stream(lesson.train, lesson.budget.labelled, 0, [0])))
+        context = TaskContext(*situation, hardware.dtype_policy(situation[0].training))
+    step = Step(strategy, context, *METHODS["vaegan"](context).stages())
+    batch = next(iter(stream(context.train, context.budget.labelled, 0, [0])))
     return lambda: step(next(indices), *batch)
 
 
 def plain_step(situation: Situation, optimizer: type[keras.Optimizer]) -> Call:
     """Return the same losses on the same networks, in one float32 `tf.function`."""
-    lesson = Lesson(*situation, "float32")
-    (stage,) = METHODS["vaegan"](lesson).stages()
+    context = TaskContext(*situation, "float32")
+    (stage,) = METHODS["vaegan"](context).stages()
     optimizers = {update.name: optimizer() for update in stage.updates}
 
     @tf.function
     def step(index: tf.Tensor, images: tf.Tensor, labels: tf.Tensor) -> None:
         noise = Noise("plain", index)
-        batch = lesson.batch(images, labels, tf.constant(0.0), noise)
+        batch = context.batch(images, labels, tf.constant(0.0), noise)
         for update in stage.updates:
-            networks = lesson.networks
+            networks = context.networks
             parts = networks.encoder, networks.classifier, networks.generator, networks.critic
             names = {name for weights in update.weights for name in weights.variables}
             variables = [v for part in parts for v in part.trainable_weights if v.path in names]
@@ -90,7 +90,7 @@ def plain_step(situation: Situation, optimizer: type[keras.Optimizer]) -> Call:
             gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
             optimizers[update.name].apply(gradients, variables)
 
-    batch = next(iter(stream(lesson.train, lesson.budget.labelled, 0, [0])))
+    batch = next(iter(stream(context.train, context.budget.labelled, 0, [0])))
     return lambda: step(tf.constant(0), *batch)
 
 
@@ -119,7 +119,6 @@ def comparisons() -> Iterator[tuple[str, str, float, float]]:
 
 def main() -> None:
     """Print the table."""
-    hardware.keep_freed_memory()
     print("| Work | ms | Against | ms | Speed ratio |\n|---|--:|---|--:|--:|")
     for work, other, ours, theirs in comparisons():
         print(f"| {work} | {1e3 * ours:.1f} | {other} | {1e3 * theirs:.1f} | {theirs / ours:.2f} |")

@@ -7,7 +7,7 @@ import tf_lifelong
 from tests.support import TINY, sample
 from tf_lifelong import LifelongError
 from tf_lifelong.api.evaluating import open_tests
-from tf_lifelong.data.sources import open_source
+from tf_lifelong.data.readers import open_source
 from tf_lifelong.evaluation.accuracy import true_classes
 
 DIGITS = sample("mnist", range(4))
@@ -58,7 +58,8 @@ def test_the_source_that_was_trained_on_is_scored_on_its_hold_out_only():
     pair = DIGITS["x_train"], DIGITS["y_train"]
     model = tf_lifelong.train(pair, labels="none", **TINY)
     (scores,) = tf_lifelong.evaluate(model, pair, sample_accuracy=True).tasks
-    assert (scores.images, scores.accuracy) == (16, None)
+    assert (scores.images, scores.accuracy) == (160 - model.catalog.pairs[0].images, None)
+    assert 0 < scores.images < 32
     assert scores.sample_accuracy < 60, "six steps cannot have taught the generator digits"
     assert tf_lifelong.evaluate(model, DIGITS["x_test"]).tasks[0].images == 160
 

@@ -7,8 +7,9 @@ import pytest
 
 import tf_lifelong
 from tests.support import TINY, assert_same_weights, contents, sample
-from tf_lifelong import LifelongError, storage
-from tf_lifelong.runs import Run
+from tf_lifelong import LifelongError
+from tf_lifelong.store import format as storage
+from tf_lifelong.store.run import Run
 
 
 def test_learning_later_from_the_moved_model_alone_equals_training_both(tiny_run, tmp_path, caplog):

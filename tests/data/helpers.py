@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.data.readers import ReadOptions, open_source
 from tf_lifelong.images import Preprocessing
 
 GREY, COLOUR = Preprocessing((16, 16, 1)), Preprocessing((16, 16, 3))

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tf_lifelong.data.sources import SAMPLES
+from tf_lifelong.data.readers import SAMPLES
 
 IMAGES_PER_SPLIT = {"train": 200, "test": 100}
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import COLOUR, GREY, contents, flat_images, load, shades
-from tf_lifelong.data import batches
-from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.data.readers import ReadOptions, chunks, open_source
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
 
@@ -71,7 +70,7 @@ def test_extra_keys_are_allowed_and_test_factors_are_kept(npz):
     "arrange", [np.asarray, np.asfortranarray, lambda x: x.transpose(0, 3, 1, 2).copy()]
 )
 def test_layouts_give_the_same_images_across_batches(npz, monkeypatch, arrange):
-    monkeypatch.setattr(batches, "BATCH_BYTES", 2000)
+    monkeypatch.setattr(chunks, "BATCH_BYTES", 2000)
     pixels = np.random.default_rng(0).integers(0, 256, (7, 16, 16, 3), np.uint8)
     task = load(npz(x=arrange(pixels), y=np.arange(7)), COLOUR)
     np.testing.assert_array_equal(task.train.images(), pixels)
@@ -197,7 +196,7 @@ def test_a_cut_file_is_named(npz):
 
 
 def test_a_large_file_needs_little_more_memory_than_its_decoded_images(npz, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_BYTES", 2**14)
+    monkeypatch.setattr(chunks, "BATCH_BYTES", 2**14)
     source = open_source(npz(x=np.zeros((1000, 64, 64), np.float32)))
     tracemalloc.start()
     task = source.load(Preprocessing((64, 64, 1)))

@@ -3,7 +3,7 @@ import pytest
 
 from tests.data.helpers import COLOUR, flat_images, write_images
 from tf_lifelong.data.check import check_source
-from tf_lifelong.data.sources import ReadOptions
+from tf_lifelong.data.readers import ReadOptions
 
 REPORT = """\
 Task: parts

@@ -3,7 +3,7 @@ import pytest
 
 from tf_lifelong import LifelongError, config
 from tf_lifelong.data.curriculum import plan
-from tf_lifelong.data.sources import open_source
+from tf_lifelong.data.readers import open_source
 from tf_lifelong.images import Preprocessing
 
 

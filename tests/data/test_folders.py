@@ -9,8 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.data.helpers import COLOUR, GREY, contents, flat_images, load, shades, write_images
-from tf_lifelong.data import files
-from tf_lifelong.data.sources import ReadOptions, open_source
+from tf_lifelong.data.readers import ReadOptions, decoding, open_source
 from tf_lifelong.errors import LifelongError
 
 
@@ -165,9 +164,9 @@ def test_evaluation_decodes_only_the_test_part(tmp_path):
 
 
 def test_workers_keep_the_order_and_follow_a_change_of_directory(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "PIXELS_PER_JOB", 1)
+    monkeypatch.setattr(decoding, "PIXELS_PER_JOB", 1)
     for first in (0, 100):
-        expected = list(range(first, first + 2 * files.FEWEST_JOBS_FOR_WORKERS))
+        expected = list(range(first, first + 2 * decoding.FEWEST_JOBS_FOR_WORKERS))
         monkeypatch.chdir(write_images(tmp_path / str(first), {f"a/{n}.png": n for n in expected}))
         task = load(Path())
         assert (task.name, shades(task.train)) == (str(first), expected)
@@ -178,8 +177,9 @@ def test_a_script_needs_neither_a_main_guard_nor_tensorflow(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import sys\n"
-        "from tf_lifelong.data import check, files\n"
-        "files.PIXELS_PER_JOB = 1\n"
+        "from tf_lifelong.data import check\n"
+        "from tf_lifelong.data.readers import decoding\n"
+        "decoding.PIXELS_PER_JOB = 1\n"
         "print('started', flush=True)\n"
         "print(len(check.check_source(sys.argv[1]).task.train), 'tensorflow' in sys.modules)\n"
     )
@@ -190,10 +190,10 @@ def test_a_script_needs_neither_a_main_guard_nor_tensorflow(tmp_path):
 def test_workers_end_when_the_reader_is_killed(tmp_path):
     script = (
         "import signal, sys\n"
-        "from tf_lifelong.data import files\n"
+        "from tf_lifelong.data.readers import decoding\n"
         "from tf_lifelong.images import Preprocessing\n"
         "shape = (128, 128, 3)\n"
-        "for _ in files.decode_files([(sys.argv[1], 0)] * 10_000, shape, Preprocessing(shape)):\n"
+        "for _ in decoding.decode_files([(sys.argv[1], 0)] * 10_000, shape, Preprocessing(shape)):\n"
         "    signal.raise_signal(signal.SIGKILL)\n"
     )
     command = [sys.executable, "-c", script, write_images(tmp_path, {"a.png": 0}) / "a.png"]

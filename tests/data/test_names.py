@@ -1,6 +1,6 @@
 import pytest
 
-from tf_lifelong.data.names import match_names, natural_key
+from tf_lifelong.data.labels import match_names, natural_key
 from tf_lifelong.errors import LifelongError
 
 

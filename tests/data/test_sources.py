@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import GREY, contents, flat_images, load, shades, write_images
-from tf_lifelong.data.sources import SAMPLES, ReadOptions, choose_shape, open_source
+from tf_lifelong.data.readers import SAMPLES, ReadOptions, choose_shape, open_source
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
 

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tf_lifelong.data.store import build_store
+from tf_lifelong.data.task import build_store
 from tf_lifelong.errors import LifelongError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 16, 16, 1), np.uint8)

@@ -11,8 +11,8 @@ from tests.support import TINY, sample
 from tf_lifelong.config import resolve
 from tf_lifelong.data.task import Split, Task
 from tf_lifelong.images import Preprocessing
-from tf_lifelong.model.ensemble import Networks
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.prior import Component
 
 

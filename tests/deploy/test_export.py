@@ -20,7 +20,7 @@ from tf_lifelong import LifelongError, images
 from tf_lifelong.api.deployment import export
 from tf_lifelong.deploy import exporter
 from tf_lifelong.deploy.onnx_files import OnnxFiles
-from tf_lifelong.deploy.shipment import Shipment
+from tf_lifelong.deploy.shipment import ExportedModel
 from tf_lifelong.deploy.verification import verify
 from tf_lifelong.deploy.warmup import read_warmup
 
@@ -133,7 +133,7 @@ def test_a_version_is_never_overwritten(grown):
 def test_an_export_that_disagrees_leaves_nothing(grown, tmp_path, monkeypatch):
     other = replace(grown.model, weights={k: 1.01 * v for k, v in grown.model.weights.items()})
     write = exporter.write_onnx
-    monkeypatch.setattr(exporter, "write_onnx", lambda _, to: write(Shipment(other, True), to))
+    monkeypatch.setattr(exporter, "write_onnx", lambda _, to: write(ExportedModel(other, True), to))
     with pytest.raises(LifelongError, match="in ONNX, z of encode differs"):
         export(grown.model, tmp_path, encoder_only=True)
     assert list(tmp_path.glob("*/*")) == []
@@ -150,7 +150,7 @@ def test_an_export_that_disagrees_leaves_nothing(grown, tmp_path, monkeypatch):
     ],
 )
 def test_verification_notices(grown, output, damage, int8):
-    shipment = Shipment(grown.model)
+    shipment = ExportedModel(grown.model)
 
     def route(signature, inputs):
         outputs = shipment.run(signature, inputs)

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import pytest
 
+from tf_lifelong.backbones import inception
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.evaluation import inception
 from tf_lifelong.evaluation.features import open_feature_network
 
 IMAGE = np.random.RandomState(0).randint(256, size=(1, 299, 299, 3)).astype(np.uint8)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tf_lifelong import config
-from tf_lifelong.methods.budget import plan_budget
+from tf_lifelong.methods.shared.budget import plan_budget
 from tf_lifelong.model.catalog import Catalog, Pair
 
 

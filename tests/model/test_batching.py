@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_lifelong.model.batching import run_in_batches
+from tf_lifelong.model.inference import run_in_batches
 
 
 @pytest.mark.parametrize("side", [28, 128])

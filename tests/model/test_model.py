@@ -6,7 +6,8 @@ import pytest
 
 import tf_lifelong
 from tests.support import sample
-from tf_lifelong import LifelongError, storage
+from tf_lifelong import LifelongError
+from tf_lifelong.store import format as storage
 
 IMAGES = sample("mnist", range(3))["x_test"]
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_lifelong import config
 from tf_lifelong.model.catalog import Catalog, Pair
-from tf_lifelong.model.ensemble import Networks
+from tf_lifelong.model.networks import Networks
 
 ONE_TASK = Catalog(("a",), ("x", "y"), (Pair(0, 0, 9), Pair(0, 1, 9)))
 TWO_TASKS = Catalog(("a", "b"), ("x", "y", "z"), (*ONE_TASK.pairs, Pair(1, 2, 9)))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tf_lifelong.config.settings import Training
-from tf_lifelong.methods.base import Weights
+from tf_lifelong.methods.shared.stages import ParameterGroup
 from tf_lifelong.training.optimizer import Optimizer, orthogonalise
 
 RNG = np.random.default_rng(0)
@@ -11,7 +11,7 @@ RNG = np.random.default_rng(0)
 
 def first_step(gradient, optimizer="muon", **choices):
     kernel = tf.Variable(tf.zeros(gradient.shape))
-    weights = Weights("test", {"kernel": kernel}, **choices)
+    weights = ParameterGroup("test", {"kernel": kernel}, **choices)
     Optimizer(weights, Training(optimizer=optimizer), "float32").apply(
         {"kernel": tf.constant(gradient, tf.float32)}, tf.constant(1.0)
     )
@@ -20,7 +20,7 @@ def first_step(gradient, optimizer="muon", **choices):
 
 def test_adam_matches_keras():
     ours, theirs = tf.Variable([1.0, -2.0]), tf.Variable([1.0, -2.0])
-    adam = Optimizer(Weights("test", {"bias": ours}), Training(), "float32")
+    adam = Optimizer(ParameterGroup("test", {"bias": ours}), Training(), "float32")
     reference = tf.keras.optimizers.Adam(0.1, beta_1=0.9, beta_2=0.99)
     for gradient in tf.constant([[1.0, 2.0], [-3.0, 0.5], [0.1, 0.0]]):
         adam.apply({"bias": gradient}, tf.constant(0.1))
@@ -50,13 +50,15 @@ def test_the_gathered_factors_give_what_four_plain_rounds_give(rank):
     assert np.linalg.norm(result - expected) < 1e-3 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("judges", [False, True])
-def test_a_kernel_moves_downhill_by_half_the_rate_whatever_the_gradients_size(judges):
+@pytest.mark.parametrize("discriminative", [False, True])
+def test_a_kernel_moves_downhill_by_half_the_rate_whatever_the_gradients_size(discriminative):
     gradient = RNG.normal(size=(3, 3, 32, 128))
-    step = first_step(gradient, judges=judges)
+    step = first_step(gradient, discriminative=discriminative)
     assert np.sqrt(np.mean(step**2)) == pytest.approx(0.5, rel=0.25)
     assert np.corrcoef(step.ravel(), gradient.ravel())[0, 1] < -0.8
-    np.testing.assert_allclose(first_step(1000 * gradient, judges=judges), step, atol=1e-3)
+    np.testing.assert_allclose(
+        first_step(1000 * gradient, discriminative=discriminative), step, atol=1e-3
+    )
 
 
 def test_no_gradient_moves_nothing():
@@ -68,7 +70,7 @@ def test_kernels_decay_to_their_origin_or_to_zero_and_biases_do_not(optimizer):
     names = "old/kernel", "new/kernel", "old/bias"
     variables = {name: tf.Variable(tf.fill((16, 16), 3.0)) for name in names}
     origin = {name: np.ones((16, 16), np.float32) for name in names if name.startswith("old")}
-    weights = Weights("test", variables, decay=0.5, origin=origin)
+    weights = ParameterGroup("test", variables, decay=0.5, origin=origin)
     Optimizer(weights, Training(optimizer=optimizer), "float32").apply(
         dict.fromkeys(names, tf.zeros((16, 16))), tf.constant(0.2)
     )

@@ -21,7 +21,8 @@ PATIENCE = 240
 # Stops the process for good in the middle of writing the named file.
 KILL_WHILE_SAVING = """
 import os, signal, sys
-from tf_lifelong import cli, storage
+from tf_lifelong import cli
+from tf_lifelong.store import format as storage
 
 def write_half(path, arrays, write=storage.write_arrays):
     write(path, arrays)

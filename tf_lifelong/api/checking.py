@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from tf_lifelong import storage
 from tf_lifelong.config import resolve
 from tf_lifelong.data.check import SourceCheck, check_source
 from tf_lifelong.data.curriculum import read_options
-from tf_lifelong.data.sources import SourceLike, choose_shape, open_source
+from tf_lifelong.data.readers import SourceLike, choose_shape, open_source
 from tf_lifelong.images import Preprocessing
-from tf_lifelong.pictures import save_png, sheet
-from tf_lifelong.results import require_suffix
-from tf_lifelong.runs import Run
+from tf_lifelong.model.results import require_suffix
+from tf_lifelong.store import format as storage
+from tf_lifelong.store.pictures import save_png, sheet
+from tf_lifelong.store.run import Run
 
 _SHEET_COLUMNS = 12
 _SHEET_ROWS = 200

@@ -10,7 +10,6 @@ from time import sleep
 from tf_lifelong.api.loading import ModelLike, load
 from tf_lifelong.deploy.folders import find_base_path
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.runtime import start_tensorflow
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +39,9 @@ def export(
     if loaded.config.method == "gan-replay":
         raise LifelongError("The method gan-replay trains no encoder, so it cannot be exported.")
     from tf_lifelong.deploy.exporter import export_version
-    from tf_lifelong.deploy.shipment import Shipment
+    from tf_lifelong.deploy.shipment import ExportedModel
 
-    return export_version(Shipment(loaded, encoder_only), out, int8=int8)
+    return export_version(ExportedModel(loaded, encoder_only), out, int8=int8)
 
 
 def serve(directory: str | Path, *, port: int = 8500, host: str = "127.0.0.1") -> None:
@@ -53,7 +52,6 @@ def serve(directory: str | Path, *, port: int = 8500, host: str = "127.0.0.1") -
     if port not in _PORTS:
         raise LifelongError(f"The port must be from 0 to {_PORTS[-1]}; got {port}.")
     base_path = find_base_path(Path(directory))
-    start_tensorflow()
     from tf_lifelong.deploy.server import Server
 
     with _until_signalled(), Server(base_path, host, port) as server:

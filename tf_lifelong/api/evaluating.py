@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tf_lifelong.api.loading import ModelLike, load
 from tf_lifelong.config import amend
 from tf_lifelong.data.curriculum import read_options
-from tf_lifelong.data.sources import Source, SourceLike, open_source
+from tf_lifelong.data.readers import Source, SourceLike, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.scores import Evaluation

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tf_lifelong import config as configuration
 from tf_lifelong.api.evaluating import open_tests
 from tf_lifelong.api.loading import ModelLike, load
-from tf_lifelong.data.curriculum import Assignment, plan, read_options
-from tf_lifelong.data.names import normalise
-from tf_lifelong.data.sources import Source, SourceLike, open_source
+from tf_lifelong.data.curriculum import PlannedTask, plan, read_options
+from tf_lifelong.data.labels import normalise
+from tf_lifelong.data.readers import Source, SourceLike, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import ForgettingError, LifelongError
 from tf_lifelong.evaluation.summary import retention_by_task
-from tf_lifelong.runs import Run
-from tf_lifelong.runtime import prefer_onednn
+from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -57,7 +56,6 @@ def learn(
     run = Run(Path(model)) if isinstance(model, str | Path) else None
     if run and run.find() == run.root:
         raise LifelongError(f"{run.root} is one version. Give the run folder, which holds models/.")
-    prefer_onednn()
     previous = load(model)
     config = configuration.amend(previous.config, settings)
     if config.method == "joint" or config.split:
@@ -66,45 +64,45 @@ def learn(
     reading = config.data.model_dump(include={"skip_bad", "tfds_dir"})
     old = open_tests(previous, tests, reading, strict=True) if tests else []
 
-    from tf_lifelong.api.outputs import write_outputs
+    from tf_lifelong.api.reporting import write_outputs
     from tf_lifelong.training.session import open_session
 
     with open_session(config, run, progress, strategy) as session:
         if run and run.versions()[-1] != previous.version:
             raise LifelongError(f"Another process has just added a version to {run.root}.")
         updated = previous
-        if assignment := _assign(session, previous, opened):
-            watched = [*(task for _, task in old), assignment.task]
-            updated = _update(session, previous, assignment, watched, accept_forgetting)
+        if planned := _assign(session, previous, opened):
+            watched = [*(task for _, task in old), planned.task]
+            updated = _update(session, previous, planned, watched, accept_forgetting)
         if session.output:
             write_outputs(session.output, updated)
     return updated
 
 
-def _assign(session: "Session", previous: "Model", source: Source) -> Assignment | None:
+def _assign(session: "Session", previous: "Model", source: Source) -> PlannedTask | None:
     """Return the task to learn, or nothing if this command has already finished once."""
     catalog, last = previous.catalog, previous.records[-1]
     same_name = re.fullmatch(rf"{re.escape(normalise(source.name))}(-\d+)?", last.source)
     known = catalog.tasks, catalog.classes, last.source_fingerprint if same_name else None
-    assignments = plan([source], session.config, previous.preprocessing, *known)
-    if not assignments:
+    planned_tasks = plan([source], session.config, previous.preprocessing, *known)
+    if not planned_tasks:
         logger.warning("These images are the model's last task, %r. Nothing to do.", last.name)
         return None
-    return assignments[0]
+    return planned_tasks[0]
 
 
 def _update(
     session: "Session",
     previous: "Model",
-    assignment: Assignment,
+    planned: PlannedTask,
     watched: Sequence[Task],
     accept_forgetting: bool,
 ) -> "Model":
-    aside = session.run and session.run.rejected(session.attempt_key(previous, assignment))
+    aside = session.run and session.run.rejected(session.attempt_key(previous, planned))
     if aside and aside.exists():
         updated = load(aside)
     else:
-        updated = session.teach(previous, assignment, watched)
+        updated = session.learn_task(previous, planned, watched)
 
     estimates, least = retention_by_task(updated.records), session.config.gate.min_retention
     lost = ", ".join(

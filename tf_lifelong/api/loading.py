@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from tf_lifelong.runs import Run
-from tf_lifelong.runtime import start_tensorflow
+from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
     from tf_lifelong.model.model import Model
@@ -18,7 +17,6 @@ def load(run: ModelLike, version: int | None = None) -> "Model":
     if not isinstance(run, str | Path):
         return run
     folder = Run(Path(run)).find(version)
-    start_tensorflow()
     from tf_lifelong.model.model import Model
 
     return Model.read(folder)

@@ -1,15 +1,21 @@
 """`report`: one HTML page about a model."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
 
 from tf_lifelong.api.evaluating import open_tests, score
 from tf_lifelong.api.loading import ModelLike, load
-from tf_lifelong.data.sources import SourceLike
+from tf_lifelong.data.readers import SourceLike
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.results import require_suffix
-from tf_lifelong.runs import Run
+from tf_lifelong.evaluation.summary import summarise
+from tf_lifelong.model.model import Model
+from tf_lifelong.model.results import require_suffix
+from tf_lifelong.reporting.page import write_report
+from tf_lifelong.store.files import write_text
+from tf_lifelong.store.pictures import save_png, sheet
+from tf_lifelong.store.run import Run
 
 logger = logging.getLogger(__name__)
 
@@ -52,3 +58,17 @@ def report(
     if sources:
         logger.warning("%s shows real images.", path)
     return path
+
+
+_SAMPLES_PER_TASK = 20
+
+
+def write_outputs(run: Run, model: Model) -> None:
+    """Write metrics.json, samples.png and report.html."""
+    write_text(run.metrics, json.dumps(summarise(model.records), indent=2, ensure_ascii=False))
+    rows = {}
+    for task in model.catalog.tasks:
+        samples = model.generate(_SAMPLES_PER_TASK, task, seed=0)
+        rows[task] = samples.x[samples.label.argsort(kind="stable")]
+    save_png(sheet(rows), run.samples)
+    write_report(run.report, model, run)

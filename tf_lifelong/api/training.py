@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from tf_lifelong import config as configuration
 from tf_lifelong.config import Config
-from tf_lifelong.data.curriculum import Assignment, plan, read_options
-from tf_lifelong.data.sources import Source, SourceLike, choose_shape, open_source
+from tf_lifelong.data.curriculum import PlannedTask, plan, read_options
+from tf_lifelong.data.readers import Source, SourceLike, choose_shape, open_source
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.files import write_text
 from tf_lifelong.images import Preprocessing
-from tf_lifelong.runs import Run
-from tf_lifelong.runtime import prefer_onednn, start_tensorflow
+from tf_lifelong.store.files import write_text
+from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -52,35 +51,33 @@ def train(
         run.require_ours()
     resolved, opened = _open(resolved, sources, names)
     assert resolved.shape is not None
-    assignments = plan(opened, resolved, Preprocessing(resolved.shape, resolved.data.background))
+    planned_tasks = plan(opened, resolved, Preprocessing(resolved.shape, resolved.data.background))
     del opened
-    if not any(assignment.task.class_names for assignment in assignments):
+    if not any(planned.task.class_names for planned in planned_tasks):
         found = {"tasks": resolved.tasks, "shape": resolved.shape, "labels": "none"}
         resolved = configuration.resolve(*layers, found)
     if resolved.method == "joint":
         logger.warning("joint is an upper bound: it keeps the old data and trains on all of it.")
 
-    prefer_onednn()
-    start_tensorflow()
-    from tf_lifelong.api.outputs import write_outputs
+    from tf_lifelong.api.reporting import write_outputs
     from tf_lifelong.model.model import Model
     from tf_lifelong.training.session import open_session
 
     with open_session(resolved, run, progress, strategy) as session:
-        model = Model.untrained(session.config, assignments[0].preprocessing)
+        model = Model.untrained(session.config, planned_tasks[0].preprocessing)
         if run and run.versions():
-            model = Model.read(run.find(min(run.versions()[-1], len(assignments))))
-            _require_same_run(run, model, session.config, assignments)
-            if run.versions()[-1] > len(assignments):
+            model = Model.read(run.find(min(run.versions()[-1], len(planned_tasks))))
+            _require_same_run(run, model, session.config, planned_tasks)
+            if run.versions()[-1] > len(planned_tasks):
                 return model
         if session.output:
             write_text(session.output.config, configuration.dump(resolved))
         watched = []
-        while assignments:
-            assignment = assignments.pop(0)
-            watched.append(assignment.task.without_training())
+        while planned_tasks:
+            planned = planned_tasks.pop(0)
+            watched.append(planned.task.without_training())
             if len(watched) > model.version:
-                model = session.teach(model, assignment, watched)
+                model = session.learn_task(model, planned, watched)
                 session.store(model)
         if session.output:
             write_outputs(session.output, model)
@@ -107,11 +104,11 @@ def _open(
 
 
 def _require_same_run(
-    run: Run, stored: "Model", config: Config, assignments: Sequence[Assignment]
+    run: Run, stored: "Model", config: Config, planned_tasks: Sequence[PlannedTask]
 ) -> None:
     learned = [(record.name, record.fingerprint) for record in stored.records]
-    planned = [(each.task.name, each.fingerprint) for each in assignments[: len(learned)]]
-    if learned != planned or stored.config.essence() != config.essence():
+    planned = [(each.task.name, each.fingerprint) for each in planned_tasks[: len(learned)]]
+    if learned != planned or stored.config.weight_settings() != config.weight_settings():
         raise LifelongError(
             f"{run.root} holds a run with other {'data' if learned != planned else 'settings'}. "
             "Choose another folder, or add a task to this one with `learn`."

@@ -8,14 +8,16 @@ from tf_lifelong.cli.parser import build_parser
 from tf_lifelong.errors import LifelongError
 
 _INTERRUPTED = 130
+_TRAINING = ("train", "learn", "forget")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     # Imported only now, so that --help and a mistyped option answer at once.
-    from tf_lifelong.cli import commands
+    from tf_lifelong.cli import commands, process
 
+    process.tune_process(training=options.command in _TRAINING)
     logger, handler = logging.getLogger("tf_lifelong"), logging.StreamHandler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
@@ -27,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumable = options.command in ("train", "learn")
+        resumable = options.command in _TRAINING
         print("\nInterrupted." + resumable * " The same command will resume.", file=sys.stderr)
         return _INTERRUPTED
     finally:

@@ -11,12 +11,12 @@ import numpy as np
 import tf_lifelong
 from tf_lifelong import config
 from tf_lifelong.cli import tables
-from tf_lifelong.data.sources import ReadOptions, open_source, read_images
+from tf_lifelong.data.readers import ReadOptions, open_source, read_images
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.summary import summarise
-from tf_lifelong.results import require_suffix, save_rows
-from tf_lifelong.runs import Run
+from tf_lifelong.model.results import require_suffix, save_rows
+from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
     from tf_lifelong.model.model import Model

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tf_lifelong.evaluation import columns
+from tf_lifelong.evaluation import scores as columns
 from tf_lifelong.evaluation.scores import Evaluation
 from tf_lifelong.evaluation.summary import retention_by_task
 from tf_lifelong.model.records import TaskRecord

@@ -305,7 +305,7 @@ class Config(Section):
         data = self.data.model_copy(update={"tfds_dir": None})
         return self.model_copy(update={"tasks": (), "data": data})
 
-    def essence(self) -> dict[str, Any]:
+    def weight_settings(self) -> dict[str, Any]:
         """Return the settings that decide the weights, once the tasks' images are given."""
         data_choices = ("tasks", "split", "dirichlet", "labels", "classes", "data")
         ignored = dict.fromkeys((*data_choices, "preset", "gate"), True)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tf_lifelong.data.base import Decoded, small_class_warnings
-from tf_lifelong.data.batches import BadFile
-from tf_lifelong.data.sources import (
+from tf_lifelong.data.readers import (
     DEFAULT_OPTIONS,
     ReadOptions,
     SourceLike,
     choose_shape,
     open_source,
 )
+from tf_lifelong.data.readers.chunks import BadFile
+from tf_lifelong.data.readers.source import Decoded, small_class_warnings
+from tf_lifelong.data.readers.value_range import describe_range
 from tf_lifelong.data.task import UNLABELLED, Split, Task
-from tf_lifelong.data.value_range import describe_range
 from tf_lifelong.images import Preprocessing, Shape, ValueRange
 
 UNLABELLED_ROW = "(unlabelled)"

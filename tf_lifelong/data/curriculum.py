@@ -9,8 +9,8 @@ import numpy as np
 
 from tf_lifelong.config import Config
 from tf_lifelong.data import scenarios
-from tf_lifelong.data.names import match_names, normalise
-from tf_lifelong.data.sources import ReadOptions, Source
+from tf_lifelong.data.labels import match_names, normalise
+from tf_lifelong.data.readers import ReadOptions, Source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
@@ -19,7 +19,7 @@ _IMAGES_PER_HASH_UPDATE = 1024
 
 
 @dataclass(frozen=True)
-class Assignment:
+class PlannedTask:
     """A task, and where it came from."""
 
     task: Task
@@ -60,7 +60,7 @@ def plan(
     known_tasks: Collection[str] = (),
     known_classes: Sequence[str] = (),
     done: str | None = None,
-) -> list[Assignment]:
+) -> list[PlannedTask]:
     """Decode every source and cut the tasks, so that any fault shows before training starts.
 
     A source whose fingerprint is `done` is left out.
@@ -68,7 +68,7 @@ def plan(
     if config.split and len(sources) > 1:
         raise LifelongError(f"split cuts one source into tasks; got {len(sources)} sources.")
     label_counts = iter(_label_counts(config, config.split or len(sources)))
-    names, classes, assignments = set(known_tasks), list(known_classes), []
+    names, classes, planned_tasks = set(known_tasks), list(known_classes), []
     for source in sources:
         whole = source.load(preprocessing)
         preprocessing = replace(
@@ -83,14 +83,14 @@ def plan(
             task = replace(task, name=_unused(task.name, names))
             # The pieces of one source share its classes, so only earlier sources can clash.
             task = _name_classes(task, name, known_classes, config)
-            assignments.append(Assignment(task, preprocessing, name, origin, fingerprint(task)))
+            planned_tasks.append(PlannedTask(task, preprocessing, name, origin, fingerprint(task)))
             names.add(task.name)
             classes += task.class_names
         known_classes = list(classes)
     if config.method == "joint":
-        merged = scenarios.merge([assignment.task for assignment in assignments])
-        return [Assignment(merged, preprocessing, merged.name, "", fingerprint(merged))]
-    return assignments
+        merged = scenarios.merge([planned.task for planned in planned_tasks])
+        return [PlannedTask(merged, preprocessing, merged.name, "", fingerprint(merged))]
+    return planned_tasks
 
 
 def _label_counts(config: Config, tasks: int) -> Sequence[int | None]:

@@ -6,11 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from tf_lifelong.data.batches import rows_per_batch
-from tf_lifelong.data.labels import class_counts, relabel
-from tf_lifelong.data.names import match_names
-from tf_lifelong.data.store import build_store
-from tf_lifelong.data.task import UNLABELLED, Split, Task
+from tf_lifelong.data.labels import class_counts, match_names, relabel
+from tf_lifelong.data.readers.chunks import rows_per_batch
+from tf_lifelong.data.task import UNLABELLED, Split, Task, build_store
 from tf_lifelong.errors import LifelongError
 
 
@@ -93,6 +91,20 @@ def hold_out(task: Task, share: float, seed: int) -> Task:
     held = _pick(task.train, seed, lambda size: min(round(share * size), size - 1))
     if task.class_names:
         held &= task.train.labels != UNLABELLED
+    return replace(task, train=task.train.subset(~held), test=task.train.subset(held))
+
+
+def hold_out_by_content(task: Task, share: float, seed: int) -> Task:
+    """Like `hold_out`, but an image's side follows from its pixels and the seed alone.
+
+    So it stays on its side when other images come and go, and its duplicates stay with it. The
+    one exception is a class that would be left with nothing to learn from.
+    """
+    labels = task.train.labels
+    held = task.train.digests(seed) < share * 2.0**64
+    held &= np.isin(labels, labels[~held])
+    if task.class_names:
+        held &= labels != UNLABELLED
     return replace(task, train=task.train.subset(~held), test=task.train.subset(held))
 
 
@@ -181,11 +193,15 @@ def _concatenate(splits: Sequence[Split]) -> Split:
     labels = np.concatenate([split.labels for split in splits])
     store = splits[0].store
     if all(split.store is store for split in splits):
-        return Split(store, np.concatenate([split.rows for split in splits]), labels)
+        rows = np.concatenate([split.rows for split in splits])
+        return replace(splits[0], rows=rows, labels=labels)
     step = rows_per_batch(store.shape[1:])
     batches = (
         split.images(slice(start, start + step))
         for split in splits
         for start in range(0, len(split), step)
     )
-    return Split.of(build_store(batches, store.shape[1:]), labels)
+    merged = Split.of(build_store(batches, store.shape[1:]), labels)
+    if splits[0].feature_store is None:
+        return merged
+    return replace(merged, feature_store=np.concatenate([split.features() for split in splits]))

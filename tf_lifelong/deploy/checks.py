@@ -4,20 +4,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tf_lifelong.deploy.description import Description, Layout
+from tf_lifelong.deploy.description import Description, TensorLayout
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.model.catalog import Catalog
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 
 def check_inputs(description: Description, signature: str, inputs: Arrays) -> None:
     """Raise unless a signature can take these arrays."""
-    layouts = {name: Layout(str(array.dtype), array.shape) for name, array in inputs.items()}
+    layouts = {name: TensorLayout(str(array.dtype), array.shape) for name, array in inputs.items()}
     check_layouts(description.inputs[signature], layouts)
     check_values(description.catalog, inputs)
 
 
-def check_layouts(expected: Mapping[str, Layout], given: Mapping[str, Layout]) -> int:
+def check_layouts(expected: Mapping[str, TensorLayout], given: Mapping[str, TensorLayout]) -> int:
     """Return the batch size, or raise if the names, types or shapes are wrong."""
     if given.keys() != expected.keys():
         raise LifelongError(f"The inputs must be {sorted(expected)}; got {sorted(given)}.")

@@ -7,14 +7,14 @@ from typing import Self, TypeVar
 import grpc
 import numpy as np
 
-from tf_lifelong.data.sources import ReadOptions, SourceLike, read_images
+from tf_lifelong.data.readers import ReadOptions, SourceLike, read_images
 from tf_lifelong.deploy.checks import check_inputs
 from tf_lifelong.deploy.connection import Connection
-from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout
 from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, MODEL_NAME, ServingError
 from tf_lifelong.deploy.replies import Classification, Decoding, ServedEncoding, ServedSamples
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 _Reply = TypeVar("_Reply")
 
@@ -159,7 +159,7 @@ class Client:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _layouts(description: Description, signature: str) -> dict[str, Layout]:
+def _layouts(description: Description, signature: str) -> dict[str, TensorLayout]:
     if signature not in description.inputs:
         raise LifelongError(
             f"Version {description.version} cannot {signature}: only its encoder was exported."

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tf_lifelong.deploy.protocol import ServingError, model_spec, predict_request
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 # TF-Serving sends each pixel as an integer, so a batch of images soon passes gRPC's 4 MiB.
 _OPTIONS = [("grpc.max_receive_message_length", -1)]

@@ -14,7 +14,7 @@ DESCRIBE_INPUTS = {"row": np.zeros(1, np.int32)}
 """TF-Serving's batching needs an input with a batch axis, even where its values do not matter."""
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     """The type and shape of a tensor. In a signature, the batch size is `None`."""
 
     dtype: str
@@ -36,7 +36,7 @@ class Description(BaseModel):
     pairs: tuple[Pair, ...]
     """What can be generated. Empty in an export without a generator."""
     preprocessing: Preprocessing
-    inputs: dict[str, dict[str, Layout]]
+    inputs: dict[str, dict[str, TensorLayout]]
     """The named inputs of each signature."""
 
     @cached_property

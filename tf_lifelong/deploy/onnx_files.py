@@ -11,19 +11,19 @@ import tf2onnx
 from tf_lifelong import images
 from tf_lifelong.deploy.folders import ONNX_FILES
 from tf_lifelong.deploy.guards import guard_onnx
-from tf_lifelong.deploy.shipment import Shipment
-from tf_lifelong.storage import Arrays
+from tf_lifelong.deploy.shipment import ExportedModel
+from tf_lifelong.store.format import Arrays
 
 # The oldest that can hold per-channel int8, because edge runtimes refuse what is newer than them.
 _OPSET = 13
 _IR_VERSION = 7
 
 
-def write_onnx(shipment: Shipment, folder: Path) -> None:
+def write_onnx(exported: ExportedModel, folder: Path) -> None:
     """Write a float32 file for each signature, and the module that reads images."""
     folder.mkdir()
-    for signature in shipment.specs:
-        onnx.save(_convert(shipment, signature), folder / ONNX_FILES[signature])
+    for signature in exported.specs:
+        onnx.save(_convert(exported, signature), folder / ONNX_FILES[signature])
     shutil.copyfile(images.__file__, folder / "images.py")
 
 
@@ -46,13 +46,13 @@ class OnnxFiles:
         return dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _convert(shipment: Shipment, signature: str) -> onnx.ModelProto:
-    function = shipment.function(signature, guard_onnx)
-    model, _ = tf2onnx.convert.from_function(function, shipment.specs[signature], opset=_OPSET)
+def _convert(exported: ExportedModel, signature: str) -> onnx.ModelProto:
+    function = exported.function(signature, guard_onnx)
+    model, _ = tf2onnx.convert.from_function(function, exported.specs[signature], opset=_OPSET)
     model.ir_version = _IR_VERSION
     del model.opset_import[:]
     model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "N"
-    onnx.helper.set_model_props(model, {"description": shipment.description.to_json()})
+    onnx.helper.set_model_props(model, {"description": exported.description.to_json()})
     return model

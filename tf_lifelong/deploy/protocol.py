@@ -6,7 +6,7 @@ from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 MODEL_NAME = "lifelong"
 DEFAULT_SIGNATURE = "serving_default"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tf_lifelong.results import Encoding, Samples
+from tf_lifelong.model.results import Encoding, Samples
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,25 +8,25 @@ from tf_lifelong.deploy.description import Description
 from tf_lifelong.deploy.folders import write_checksums
 from tf_lifelong.deploy.guards import guard_saved_model
 from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE
-from tf_lifelong.deploy.shipment import Shipment
+from tf_lifelong.deploy.shipment import ExportedModel
 from tf_lifelong.deploy.warmup import write_warmup
 from tf_lifelong.model.inference import Tensors
 
 
-def write_saved_model(shipment: Shipment, folder: Path) -> None:
+def write_saved_model(exported: ExportedModel, folder: Path) -> None:
     """Write one version for TF-Serving."""
     signatures = {
-        name: shipment.function(name, guard_saved_model).get_concrete_function()
-        for name in shipment.specs
+        name: exported.function(name, guard_saved_model).get_concrete_function()
+        for name in exported.specs
     }
     signatures[DEFAULT_SIGNATURE] = signatures["encode"]
-    signatures["describe"] = _describing(shipment.description)
+    signatures["describe"] = _describing(exported.description)
     # Tracking the networks themselves would save every weight, the critic's too.
     used = {weight.ref(): weight for each in signatures.values() for weight in each.variables}
     root = tf.Module()
     root.weights = list(used.values())
     tf.saved_model.save(root, str(folder), signatures)
-    write_warmup(shipment, folder)
+    write_warmup(exported, folder)
     write_checksums(folder)
 
 

@@ -9,12 +9,12 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_lifelong.deploy.checks import check_layouts, check_values
-from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout
 from tf_lifelong.deploy.folders import require_checksums
 from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MAX_BATCH_SIZE
 from tf_lifelong.deploy.warmup import read_warmup
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 
 class Servable:
@@ -57,6 +57,6 @@ class Servable:
         return self._session.run(fetches, feeds)
 
 
-def _layout(tensor: TensorProto) -> Layout:
+def _layout(tensor: TensorProto) -> TensorLayout:
     shape = tuple(dimension.size for dimension in tensor.tensor_shape.dim)
-    return Layout(tf.as_dtype(tensor.dtype).name, shape)
+    return TensorLayout(tf.as_dtype(tensor.dtype).name, shape)

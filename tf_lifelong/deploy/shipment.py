@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, Layout
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout
 from tf_lifelong.deploy.guards import Guard
 from tf_lifelong.model.inference import Tensors
 from tf_lifelong.model.model import Model
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 
 @dataclass(frozen=True)
-class Shipment:
+class ExportedModel:
     """A model, and which of its signatures are exported."""
 
     model: Model
@@ -31,11 +31,13 @@ class Shipment:
         """What the export says about itself."""
         catalog = self.model.catalog
         inputs = {
-            signature: {spec.name: Layout(spec.dtype.name, tuple(spec.shape)) for spec in specs}
+            signature: {
+                spec.name: TensorLayout(spec.dtype.name, tuple(spec.shape)) for spec in specs
+            }
             for signature, specs in self.specs.items()
         }
         inputs["describe"] = {
-            name: Layout(array.dtype.name, (None,)) for name, array in DESCRIBE_INPUTS.items()
+            name: TensorLayout(array.dtype.name, (None,)) for name, array in DESCRIBE_INPUTS.items()
         }
         return Description(
             version=self.model.version,

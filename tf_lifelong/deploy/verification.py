@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow as tf
 
-from tf_lifelong.deploy.shipment import Shipment
+from tf_lifelong.deploy.shipment import ExportedModel
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store.format import Arrays
 
 Route = Callable[[str, Arrays], Arrays]
 """Runs a signature on named inputs."""
@@ -21,15 +21,15 @@ _PIXEL_TOLERANCE = 1
 _INT8_TOLERANCE = 0.1
 
 
-def verify(shipment: Shipment, name: str, route: Route, *, int8_encoder: bool = False) -> None:
+def verify(exported: ExportedModel, name: str, route: Route, *, int8_encoder: bool = False) -> None:
     """Raise unless a route gives the model's answers, on a batch and on a single row."""
     with _full_float32():
-        for signature, inputs in shipment.generated_inputs(_PROBES, _SEED).items():
+        for signature, inputs in exported.generated_inputs(_PROBES, _SEED).items():
             coarse = int8_encoder and signature == "encode"
             single = {key: array[:1] for key, array in inputs.items()}
             for batch in [inputs] if coarse else [inputs, single]:
                 actual = route(signature, batch)
-                for output, expected in shipment.run(signature, batch).items():
+                for output, expected in exported.run(signature, batch).items():
                     if problem := _mismatch(actual[output], expected, coarse):
                         advice = " Export it without int8." if coarse else ""
                         raise LifelongError(

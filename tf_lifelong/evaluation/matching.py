@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tf_lifelong.data.base import TEST
 from tf_lifelong.data.curriculum import fingerprint, own_class_name
+from tf_lifelong.data.readers import Source
+from tf_lifelong.data.readers.source import TEST
 from tf_lifelong.data.scenarios import hold_out
-from tf_lifelong.data.sources import Source
 from tf_lifelong.data.task import UNLABELLED, Task
 from tf_lifelong.errors import LifelongError, suggest
 from tf_lifelong.evaluation.accuracy import true_classes

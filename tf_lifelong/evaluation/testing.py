@@ -12,7 +12,7 @@ from tf_lifelong.evaluation.scores import TaskScores
 from tf_lifelong.metrics.latent import class_overlap, mutual_information_gap
 from tf_lifelong.metrics.transport import wasserstein_distance
 from tf_lifelong.model.model import Model
-from tf_lifelong.results import Encoding
+from tf_lifelong.model.results import Encoding
 
 _ROWS_PER_RECONSTRUCTION = 1024
 _PROBES = 1000

@@ -5,35 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_lifelong import losses
-from tf_lifelong.methods.base import Stage, Terms
-from tf_lifelong.methods.batch import Batch
-from tf_lifelong.methods.vae import Vae
+from tf_lifelong.methods.shared import losses
+from tf_lifelong.methods.shared.batch import Batch
+from tf_lifelong.methods.shared.noise import Noise
+from tf_lifelong.methods.shared.stages import Stage, Terms
+from tf_lifelong.methods.vae_replay import Vae
 from tf_lifelong.model.inference import to_unit_range
-from tf_lifelong.noise import Noise
 
 
 class Ewc(Vae):
     """Holds each weight near its old value, as firmly as the old tasks depended on it."""
 
     def stages(self) -> Sequence[Stage]:
-        return [Stage("learning", self.lesson.budget.steps, [self.dream()], self.consolidate)]
+        return [Stage("learning", self.context.budget.steps, [self.dream()], self.consolidate)]
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
-        previous, variables = self.lesson.previous, self.lesson.networks.variables
+        previous, variables = self.context.previous, self.context.networks.variables
         penalty = sum(
             losses.elastic(variables[name][: len(fisher)], previous.weights[name], fisher)
             for name, fisher in previous.memory.items()
         )
-        elastic = tf.convert_to_tensor(self.lesson.config.ewc.weight * penalty)
+        elastic = tf.convert_to_tensor(self.context.config.ewc.weight * penalty)
         return super().dream_loss(batch, noise) | {"elastic": elastic}
 
     def consolidate(self) -> None:
         """Fit the prior, and add this task's empirical Fisher information to the running sum."""
-        lesson = self.lesson
-        lesson.fit_prior()
-        rng = np.random.default_rng([lesson.config.seed, lesson.task_id])
-        sample = lesson.train.sample(lesson.config.ewc.samples, rng)
+        context = self.context
+        context.fit_prior()
+        rng = np.random.default_rng([context.config.seed, context.task_id])
+        sample = context.train.sample(context.config.ewc.samples, rng)
         variables = self.generator.variables | self.encoder.variables | self.classifier.variables
 
         @tf.function(autograph=False)
@@ -48,13 +48,13 @@ class Ewc(Vae):
             one = slice(row, row + 1)
             for name, square in squared_gradients(sample.images(one), sample.labels[one]).items():
                 fisher[name] += square.numpy() / len(sample)
-        for name, earlier in lesson.previous.memory.items():
+        for name, earlier in context.previous.memory.items():
             fisher[name][: len(earlier)] += earlier
-        lesson.memory = fisher
+        context.memory = fisher
 
     def _negative_log_likelihood(self, images: tf.Tensor, class_id: tf.Tensor) -> tf.Tensor:
-        networks = self.lesson.networks
-        c, a = networks.one_hot(class_id, tf.constant([self.lesson.task_id]))
+        networks = self.context.networks
+        c, a = networks.one_hot(class_id, tf.constant([self.context.task_id]))
         z, _ = networks.encoder(images)
         loss = losses.reconstruction(images, networks.generator(z, c, a))
         if networks.catalog.classes:

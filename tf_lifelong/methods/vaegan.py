@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tf_lifelong.methods.base import Stage, Terms
-from tf_lifelong.methods.batch import Batch
-from tf_lifelong.methods.triplets import separate
-from tf_lifelong.methods.vae import Vae
-from tf_lifelong.methods.wake import Wake
-from tf_lifelong.noise import Noise
+from tf_lifelong.methods.shared.batch import Batch
+from tf_lifelong.methods.shared.noise import Noise
+from tf_lifelong.methods.shared.separation import separate
+from tf_lifelong.methods.shared.stages import Stage, Terms
+from tf_lifelong.methods.shared.wake import Wake
+from tf_lifelong.methods.vae_replay import Vae
 
 
 class LifelongVaegan(Vae):
@@ -15,9 +15,9 @@ class LifelongVaegan(Vae):
 
     def stages(self) -> Sequence[Stage]:
         updates = [self.dream()]
-        if self.lesson.config.wake.weight:
-            updates += Wake(self.lesson).updates(self.generator)
-        return [Stage("learning", self.lesson.budget.steps, updates, self.lesson.fit_prior)]
+        if self.context.config.wake.weight:
+            updates += Wake(self.context).updates(self.generator)
+        return [Stage("learning", self.context.budget.steps, updates, self.context.fit_prior)]
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
-        return super().dream_loss(batch, noise) | separate(self.lesson, noise)
+        return super().dream_loss(batch, noise) | separate(self.context, noise)

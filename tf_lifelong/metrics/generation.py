@@ -1,4 +1,4 @@
-"""How well generated images match real ones, judged on a feature network's activations."""
+"""How well generated images match real ones, classified on a feature network's activations."""
 
 import math
 from typing import NamedTuple

@@ -3,7 +3,7 @@
 Every function is deterministic, keeps the batch on axis 0, and checks nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.images import Shape
-from tf_lifelong.model.ensemble import Networks
+from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.prior import Prior
 
 Tensors = dict[str, tf.Tensor]
@@ -91,3 +91,40 @@ class Inference:
     def _render(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor) -> Tensors:
         pixels = tf.sigmoid(self.networks.generator(z, c, a))
         return {"image": tf.cast(pixels * 255 + 0.5, tf.uint8)}
+
+
+_PIXELS_PER_BATCH = 2**17
+_SMALL_PER_FULL_BATCH = 6
+_LEAST_BATCH = 2
+"""Without AVX-512, oneDNN convolves one image far more slowly than two."""
+
+
+def run_in_batches(
+    function: Callable[..., Mapping[str, tf.Tensor]],
+    count: int,
+    inputs: Callable[[slice], list[np.ndarray]],
+    shape: Shape,
+) -> dict[str, np.ndarray]:
+    """Apply a function to `count` rows, a cache-sized batch at a time, and join its outputs."""
+    outputs: dict[str, np.ndarray] = {}
+    for start, size in _batches(count, _PIXELS_PER_BATCH // (shape[0] * shape[1])):
+        rows, used = slice(start, start + size), min(size, count - start)
+        arrays = [x if used == size else np.resize(x, (size, *x.shape[1:])) for x in inputs(rows)]
+        for name, tensor in function(*arrays).items():
+            if not start:
+                outputs[name] = np.empty((count, *tensor.shape[1:]), tensor.dtype.as_numpy_dtype)
+            outputs[name][rows] = tensor.numpy()[:used]
+    return outputs
+
+
+def _batches(count: int, full: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and the size of each batch. The last may need padding.
+
+    There are only three sizes, because oneDNN keeps megabytes of buffers for each one it meets.
+    """
+    if count <= _LEAST_BATCH:
+        yield 0, _LEAST_BATCH
+        return
+    rest, small = count - count % full, max(_LEAST_BATCH, full // _SMALL_PER_FULL_BATCH)
+    yield from ((start, full) for start in range(0, rest, full))
+    yield from ((start, small) for start in range(rest, count, small))

@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from tf_lifelong import storage
 from tf_lifelong.config import Config
-from tf_lifelong.data.sources import ReadOptions, SourceLike, read_images
+from tf_lifelong.data.readers import ReadOptions, SourceLike, read_images
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
-from tf_lifelong.model.batching import run_in_batches
 from tf_lifelong.model.catalog import Catalog, Pair
-from tf_lifelong.model.ensemble import Networks
-from tf_lifelong.model.inference import Inference
+from tf_lifelong.model.inference import Inference, run_in_batches
+from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import TaskRecord
-from tf_lifelong.results import Encoding, Samples
-from tf_lifelong.runs import Run
-from tf_lifelong.storage import Arrays
+from tf_lifelong.model.results import Encoding, Samples
+from tf_lifelong.store import format as storage
+from tf_lifelong.store.format import Arrays
+from tf_lifelong.store.run import Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_lifelong.data.task import Split
 from tf_lifelong.model.model import Model
-from tf_lifelong.pictures import tile
+from tf_lifelong.store.pictures import tile
 
 _STRIP_LENGTH = 12
 _SHOWN_SIDE = 56

@@ -9,15 +9,15 @@ import jinja2
 from tf_lifelong import config
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.evaluation import columns
+from tf_lifelong.evaluation import scores as columns
 from tf_lifelong.evaluation.curves import probes
 from tf_lifelong.evaluation.scores import Evaluation
 from tf_lifelong.evaluation.summary import retention_by_task, summarise
-from tf_lifelong.files import write_text
 from tf_lifelong.model.model import Model
 from tf_lifelong.reporting import charts, curves, gallery
 from tf_lifelong.reporting.latent_map import MOST_CLASSES, latent_maps
-from tf_lifelong.runs import Run
+from tf_lifelong.store.files import write_text
+from tf_lifelong.store.run import Run
 
 logger = logging.getLogger(__name__)
 

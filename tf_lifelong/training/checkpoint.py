@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from tf_lifelong import storage
-from tf_lifelong.files import atomically
 from tf_lifelong.model.records import CurvePoint
-from tf_lifelong.storage import Arrays
+from tf_lifelong.store import format as storage
+from tf_lifelong.store.files import atomically
+from tf_lifelong.store.format import Arrays
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,6 @@
 """Choosing the distribution strategy, the precision and the compiler from the hardware."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,7 +14,6 @@ from tf_lifelong.errors import LifelongError
 _CPU_INFO = Path("/proc/cpuinfo")
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _FIRST_BFLOAT16_GPU = (8, 0)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
@@ -53,7 +50,7 @@ def require_even_shares(strategy: tf.distribute.Strategy) -> None:
 
 
 def dtype_policy(settings: Training) -> str:
-    """Return the Keras policy to train under. Weights are float32 under either."""
+    """Return the Keras policy to train under. ParameterGroup are float32 under either."""
     mixed = _has_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16"
     return "mixed_bfloat16" if mixed else "float32"
 
@@ -64,22 +61,16 @@ def compilation(settings: Training) -> Iterator[None]:
 
     Clustering, unlike `jit_compile`, steps around the augmentation ops, which XLA lacks.
     """
-    before = tf.config.optimizer.get_jit()
-    wanted = settings.xla and tf.config.list_logical_devices("GPU")
-    tf.config.optimizer.set_jit("autoclustering" if wanted else before)
+    if tf.config.optimizer.get_jit() or not (
+        settings.xla and tf.config.list_logical_devices("GPU")
+    ):
+        yield
+        return
+    tf.config.optimizer.set_jit("autoclustering")
     try:
         yield
     finally:
-        tf.config.optimizer.set_jit(before)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Ask glibc to reuse a step's buffers, instead of mapping fresh pages for each tensor."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+        tf.config.optimizer.set_jit(False)
 
 
 def _has_bfloat16() -> bool:

@@ -10,18 +10,18 @@ from time import perf_counter
 import psutil
 import tensorflow as tf
 
-from tf_lifelong import storage
 from tf_lifelong.config import Config
 from tf_lifelong.data.stream import stream
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import DivergedError, LifelongError
 from tf_lifelong.evaluation.curves import Tracker
 from tf_lifelong.methods import METHODS
-from tf_lifelong.methods.base import Stage
-from tf_lifelong.methods.lesson import Lesson
+from tf_lifelong.methods.shared.context import TaskContext
+from tf_lifelong.methods.shared.stages import Stage
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import TaskRecord
+from tf_lifelong.store import format as storage
 from tf_lifelong.training import hardware
 from tf_lifelong.training.checkpoint import Checkpoint, Position
 from tf_lifelong.training.monitor import Monitor
@@ -43,15 +43,16 @@ class Loop:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         hardware.require_even_shares(strategy)
-        hardware.keep_freed_memory()
         self._started = self._saved_at = perf_counter()
         self._task, self._strategy, self._checkpoint = task, strategy, checkpoint
         with strategy.scope():
-            self.lesson = Lesson(config, previous, task, hardware.dtype_policy(config.training))
-        self._stages = METHODS[config.method](self.lesson).stages()
+            self.context = TaskContext(
+                config, previous, task, hardware.dtype_policy(config.training)
+            )
+        self._stages = METHODS[config.method](self.context).stages()
         self._steps = sum(stage.steps for stage in self._stages)
         self._earlier_steps = sum(record.steps for record in previous.records)
-        self._tracker = Tracker(previous, self.lesson.catalog, watched)
+        self._tracker = Tracker(previous, self.context.catalog, watched)
         self._position = Position()
         self._optimizer_state: storage.Arrays = {}
         self._step_seconds: list[float] = []
@@ -61,13 +62,13 @@ class Loop:
     def run(self, logs: Path | None = None, progress: bool = False) -> Model:
         """Return the next version of the model."""
         self._resume()
-        tasks, first = self.lesson.catalog.tasks, 0
+        tasks, first = self.context.catalog.tasks, 0
         with Monitor(tasks, self._steps, self._position.step, logs, progress) as monitor:
             for stage in self._stages:
                 if self._position.step < first + stage.steps:
-                    with hardware.compilation(self.lesson.config.training):
+                    with hardware.compilation(self.context.config.training):
                         self._run_stage(stage, first, monitor)
-                    storage.require_finite(self.lesson.networks.arrays())
+                    storage.require_finite(self.context.networks.arrays())
                     stage.finish()
                 first += stage.steps
             model = self._model()
@@ -75,14 +76,14 @@ class Loop:
         return model
 
     def _run_stage(self, stage: Stage, first: int, monitor: Monitor) -> None:
-        lesson, position, budget = self.lesson, self._position, self.lesson.budget
-        step = Step(self._strategy, lesson, stage)
+        context, position, budget = self.context, self._position, self.context.budget
+        step = Step(self._strategy, context, stage)
         if position.step > first:
             for name, variable in step.state.items():
                 variable.assign(self._optimizer_state[name])
-        seed = (lesson.config.seed, lesson.task_id)
-        data = iter(stream(lesson.train, budget.labelled, budget.unlabelled, seed, position.step))
-        between_points = math.ceil(self._steps / lesson.config.training.curve_points)
+        seed = (context.config.seed, context.task_id)
+        data = iter(stream(context.train, budget.labelled, budget.unlabelled, seed, position.step))
+        between_points = math.ceil(self._steps / context.config.training.curve_points)
         losses: dict[str, list[float]] = {}
 
         for index in range(position.step - first, stage.steps):
@@ -110,22 +111,22 @@ class Loop:
             )
 
     def _record(self, losses: dict[str, list[float]], monitor: Monitor) -> None:
-        budget, step = self.lesson.budget, self._position.step
-        epoch = step * (budget.labelled + budget.unlabelled) / len(self.lesson.train)
+        budget, step = self.context.budget, self._position.step
+        epoch = step * (budget.labelled + budget.unlabelled) / len(self.context.train)
         means = {name: statistics.fmean(values) for name, values in losses.items()}
-        self._position.curve.append(self._tracker.measure(self.lesson.encode, epoch, means))
+        self._position.curve.append(self._tracker.measure(self.context.encode, epoch, means))
         self._peak_memory = max(self._peak_memory, psutil.Process().memory_info().rss)
         monitor.record(self._earlier_steps + step, self._position.curve[-1])
 
     def _save_if_due(self, step: Step) -> None:
-        due = perf_counter() - self._saved_at >= self.lesson.config.training.checkpoint_seconds
+        due = perf_counter() - self._saved_at >= self.context.config.training.checkpoint_seconds
         if not (due and self._checkpoint and self._checkpoint.writable):
             return
         self._position.seconds = perf_counter() - self._started
         arrays = storage.bundle(
-            weights=self.lesson.networks.arrays(),
-            prior=self.lesson.prior.arrays(),
-            memory=self.lesson.memory,
+            weights=self.context.networks.arrays(),
+            prior=self.context.prior.arrays(),
+            memory=self.context.memory,
             optimizer={name: variable.numpy() for name, variable in step.state.items()},
         )
         self._checkpoint.save(self._position, arrays)
@@ -134,18 +135,18 @@ class Loop:
     def _resume(self) -> None:
         if saved := self._checkpoint and self._checkpoint.load():
             self._position, arrays = saved
-            self.lesson.networks.assign(storage.part("weights", arrays))
-            self.lesson.prior = Prior(**storage.part("prior", arrays))
-            self.lesson.memory = storage.part("memory", arrays)
+            self.context.networks.assign(storage.part("weights", arrays))
+            self.context.prior = Prior(**storage.part("prior", arrays))
+            self.context.memory = storage.part("memory", arrays)
             self._optimizer_state = storage.part("optimizer", arrays)
             self._started -= self._position.seconds
             logger.info("Resuming %r from step %d.", self._task.name, self._position.step)
-        start = (self.lesson.task_id, self._position.step)
+        start = (self.context.task_id, self._position.step)
         if not hardware.workers_agree(self._strategy, start):
             raise LifelongError("The workers found different progress. They must share the run.")
 
     def _model(self) -> Model:
-        lesson, previous = self.lesson, self.lesson.previous
+        context, previous = self.context, self.context.previous
         record = TaskRecord(
             name=self._task.name,
             steps=self._steps,
@@ -156,11 +157,11 @@ class Loop:
             curve=tuple(self._position.curve),
         )
         return Model(
-            lesson.config,
+            context.config,
             previous.preprocessing,
-            lesson.prior,
-            lesson.catalog,
-            lesson.networks.arrays(),
-            lesson.memory,
+            context.prior,
+            context.catalog,
+            context.networks.arrays(),
+            context.memory,
             (*previous.records, record),
         )

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.records import CurvePoint
-from tf_lifelong.pictures import tile
+from tf_lifelong.store.pictures import tile
 
 _SECONDS_BETWEEN_LOGGED_BARS = 30
 _PICTURED = 64

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_lifelong.config.settings import Training
-from tf_lifelong.methods.base import Weights
-from tf_lifelong.model.ensemble import Variables
+from tf_lifelong.methods.shared.stages import ParameterGroup
+from tf_lifelong.model.networks import Variables
 
 _SECOND_MOMENTUM = 0.99
 _EPSILON = 1e-7
@@ -22,7 +22,7 @@ _ITERATIONS = 4
 _KERNEL_STEP = 0.5
 """The root mean square of a kernel's step, in learning rates."""
 _NARROWEST_KERNEL = 8
-_JUDGE_COLUMNS = 64
+_DISCRIMINATIVE_COLUMNS = 64
 """A judge learns as well with its kernels folded to this width, which is several times cheaper."""
 
 
@@ -61,7 +61,7 @@ def _gather_rounds(gram: tf.Tensor, rounds: int) -> tf.Tensor:
 class Optimizer:
     """The state of one group of weights. Create it in the strategy's scope."""
 
-    def __init__(self, weights: Weights, settings: Training, dtype: str) -> None:
+    def __init__(self, weights: ParameterGroup, settings: Training, dtype: str) -> None:
         self._weights, self._dtype = weights, dtype
         self._orthogonal = {
             name
@@ -118,8 +118,12 @@ class Optimizer:
         tf.raw_ops.AssignVariableOp(resource=mean, value=velocity)
         ahead = tf.reshape(gradient + momentum * velocity, (-1, gradient.shape[-1]))  # Nesterov
         rows, columns = ahead.shape
-        if self._weights.judges and rows > columns and not columns % _JUDGE_COLUMNS:
-            ahead = tf.reshape(ahead, (-1, _JUDGE_COLUMNS))
+        if (
+            self._weights.discriminative
+            and rows > columns
+            and not columns % _DISCRIMINATIVE_COLUMNS
+        ):
+            ahead = tf.reshape(ahead, (-1, _DISCRIMINATIVE_COLUMNS))
         tf.raw_ops.ResourceApplyGradientDescent(
             var=weight,
             alpha=rate * (_KERNEL_STEP * math.sqrt(max(ahead.shape))),

@@ -11,13 +11,13 @@ from pathlib import Path
 import tensorflow as tf
 
 from tf_lifelong.config import Config
-from tf_lifelong.data.curriculum import Assignment
+from tf_lifelong.data.curriculum import PlannedTask
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError, some_of
 from tf_lifelong.evaluation.review import review
 from tf_lifelong.model.model import Model
-from tf_lifelong.runs import Run
-from tf_lifelong.storage import checksum
+from tf_lifelong.store.format import checksum
+from tf_lifelong.store.run import Run
 from tf_lifelong.training import hardware
 from tf_lifelong.training.checkpoint import Checkpoint
 from tf_lifelong.training.loop import Loop
@@ -39,24 +39,24 @@ class Session:
         """The run, if this process is the one that writes to it."""
         return self.run if hardware.is_chief(self.strategy) else None
 
-    def attempt_key(self, previous: Model, assignment: Assignment) -> str:
+    def attempt_key(self, previous: Model, planned: PlannedTask) -> str:
         """Return a name for everything that determines the next version's weights."""
         facts = [
             checksum({}, previous.weights),
-            assignment.fingerprint,
-            assignment.task.name,
-            self.config.essence(),
+            planned.fingerprint,
+            planned.task.name,
+            self.config.weight_settings(),
         ]
         return f"{previous.version + 1}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
 
-    def teach(self, previous: Model, assignment: Assignment, watched: Sequence[Task]) -> Model:
+    def learn_task(self, previous: Model, planned: PlannedTask, watched: Sequence[Task]) -> Model:
         """Return the reviewed model after one more task, resuming it if it was interrupted."""
-        task = assignment.task
+        task = planned.task
         _announce(previous, task)
         gc.collect()  # The last task's graphs and optimisers are held in reference cycles.
         checkpoint = None
         if self.run:
-            key = self.attempt_key(previous, assignment)
+            key = self.attempt_key(previous, planned)
             checkpoint = Checkpoint(self.run.checkpoint, key, writable=self.output is not None)
         logs = self.output.logs if self.output else None
         loop = Loop(self.config, previous, task, self.strategy, watched, checkpoint)
@@ -64,12 +64,12 @@ class Session:
             model = loop.run(logs, self.progress)
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
             raise LifelongError("A worker was lost. Restart them all to resume.") from error
-        if model.preprocessing != assignment.preprocessing:  # A copy has to be traced again.
-            model = replace(model, preprocessing=assignment.preprocessing)
+        if model.preprocessing != planned.preprocessing:  # A copy has to be traced again.
+            model = replace(model, preprocessing=planned.preprocessing)
         return review(previous, model, task, watched).with_record(
-            source=assignment.source,
-            source_fingerprint=assignment.source_fingerprint,
-            fingerprint=assignment.fingerprint,
+            source=planned.source,
+            source_fingerprint=planned.source_fingerprint,
+            fingerprint=planned.fingerprint,
         )
 
     def store(self, model: Model, folder: Path | None = None) -> None:

@@ -6,21 +6,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_lifelong.methods.base import Stage, Terms, Update
-from tf_lifelong.methods.batch import Batch
-from tf_lifelong.methods.lesson import Lesson
-from tf_lifelong.model.ensemble import Variables
-from tf_lifelong.noise import Noise, replica_count
+from tf_lifelong.methods.shared.batch import Batch
+from tf_lifelong.methods.shared.context import TaskContext
+from tf_lifelong.methods.shared.noise import Noise, replica_count
+from tf_lifelong.methods.shared.stages import Stage, Terms, Update
+from tf_lifelong.model.networks import Variables
 from tf_lifelong.training.optimizer import Optimizer, learning_rate
 
 
 class Step:
     """Makes a batch, and runs on it each update that is due."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, lesson: Lesson, stage: Stage) -> None:
-        self._strategy, self._lesson, self._stage = strategy, lesson, stage
+    def __init__(
+        self, strategy: tf.distribute.Strategy, context: TaskContext, stage: Stage
+    ) -> None:
+        self._strategy, self._context, self._stage = strategy, context, stage
         groups = {weights.name: weights for update in stage.updates for weights in update.weights}
-        settings, dtype = lesson.config.training, lesson.networks.generator.compute_dtype
+        settings, dtype = context.config.training, context.networks.generator.compute_dtype
         with strategy.scope():
             self._optimizers = {
                 name: Optimizer(weights, settings, dtype) for name, weights in groups.items()
@@ -54,12 +56,12 @@ class Step:
         return tf.function(on_replicas, autograph=False)
 
     def _noise(self, purpose: str, step: tf.Tensor) -> Noise:
-        lesson = self._lesson
-        return Noise(f"{lesson.config.seed}/{lesson.task_id}/{self._stage.name}/{purpose}", step)
+        context = self._context
+        return Noise(f"{context.config.seed}/{context.task_id}/{self._stage.name}/{purpose}", step)
 
     def _batch(self, step: tf.Tensor, images: tf.Tensor, class_ids: tf.Tensor) -> Batch:
         progress = tf.cast(step, tf.float32) / self._stage.steps
-        return self._lesson.batch(images, class_ids, progress, self._noise("batch", step))
+        return self._context.batch(images, class_ids, progress, self._noise("batch", step))
 
     def _descend(self, update: Update, step: tf.Tensor, batch: Batch) -> Terms:
         variables = {k: v for weights in update.weights for k, v in weights.variables.items()}
@@ -70,7 +72,7 @@ class Step:
         if replica_count() > 1:
             replicas = tf.distribute.get_replica_context()
             gradients, terms = replicas.all_reduce(tf.distribute.ReduceOp.MEAN, (gradients, terms))
-        rate = learning_rate(self._lesson.config.training, batch.progress)
+        rate = learning_rate(self._context.config.training, batch.progress)
         for weights in update.weights:
             self._optimizers[weights.name].apply(gradients, rate * weights.rate(batch.progress))
         return terms

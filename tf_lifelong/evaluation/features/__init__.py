@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tf_lifelong.backbones.inception import load_inception
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.features.classifier import train_classifier, train_classifier_on_tasks
 from tf_lifelong.evaluation.features.network import Activations, FeatureNetwork, keras_network
 from tf_lifelong.evaluation.features.onnx_file import open_onnx_file
-from tf_lifelong.evaluation.inception import load_inception
 
 __all__ = ["Activations", "FeatureNetwork", "open_feature_network", "train_classifier"]
 

@@ -1,0 +1,115 @@
+"""Open whatever a user names or passes as a source of images."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+
+from tf_lifelong.data.readers.arrays import ArraySource
+from tf_lifelong.data.readers.datasets import DatasetSource
+from tf_lifelong.data.readers.folders import FolderSource
+from tf_lifelong.data.readers.npz import open_npz
+from tf_lifelong.data.readers.source import TRAIN, ReadOptions, Source, errors_naming
+from tf_lifelong.data.readers.tfds import TFDS_NAME, open_tfds
+from tf_lifelong.data.task import Extractor, Split, build_split
+from tf_lifelong.errors import LifelongError, suggest
+from tf_lifelong.images import Preprocessing, Shape
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+__all__ = ["ReadOptions", "Source", "SourceLike", "choose_shape", "open_source", "read_images"]
+
+SourceLike: TypeAlias = Union[
+    str, os.PathLike[str], np.ndarray, tuple[Any, Any], Mapping[str, Any], "tf.data.Dataset", Source
+]
+
+SAMPLES = {
+    f"sample:{name}": Path(__file__).parents[1] / "samples" / f"{name}.npz"
+    for name in ("mnist", "fashion")
+}
+IN_MEMORY_NAME = "images"
+MIN_SIDE, MAX_SIDE = 16, 128
+DEFAULT_OPTIONS = ReadOptions()
+
+
+def open_source(source: SourceLike, options: ReadOptions = DEFAULT_OPTIONS) -> Source:
+    """Find a source's images and labels, without decoding them yet."""
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, str | os.PathLike):
+        name, location = _split_name(os.fspath(source))
+        return _open_location(location, replace(options, name=options.name or name))
+    with errors_naming(options.name or IN_MEMORY_NAME):
+        return _open_object(source, options)
+
+
+def read_images(
+    source: SourceLike,
+    options: ReadOptions | None,
+    preprocessing: Preprocessing,
+    extractor: Extractor | None = None,
+) -> tuple[Split, np.ndarray | None]:
+    """Return every image of a source as a model takes it, and the paths of its files."""
+    ready = np.uint8, preprocessing.shape
+    if isinstance(source, np.ndarray) and source.size and (source.dtype, source.shape[1:]) == ready:
+        return (build_split([source], ready[1], extractor) if extractor else Split.of(source)), None
+    opened = open_source(source, options or DEFAULT_OPTIONS).through(extractor)
+    images, _, paths = opened.load_all(preprocessing)
+    return images, None if paths is None else np.array(paths, str)
+
+
+def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
+    """Return the smallest model shape that holds every source, once large ones are shrunk."""
+    shapes = np.array([source.shape for source in sources])
+    sides = shapes[:, :2]
+    shrunk = sides * np.minimum(1, longest_side / sides.max(axis=1, keepdims=True))
+    height, width = shrunk.max(axis=0).round().clip(MIN_SIDE, MAX_SIDE)
+    return int(height), int(width), int(shapes[:, 2].max())
+
+
+def _split_name(text: str) -> tuple[str | None, str]:
+    name, equals, location = text.partition("=")
+    # Paths hold the sign too, as in photos/year=2025.
+    if not equals or _exists(text) or ("/" in name and not _exists(location)):
+        return None, text
+    return name, location
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (pathlib's can raise)
+
+
+def _open_location(location: str, options: ReadOptions) -> Source:
+    if location in SAMPLES:
+        location = str(SAMPLES[location])
+    elif location.startswith("sample:"):
+        raise LifelongError(f"There is no {location!r}. {suggest(location, SAMPLES)}")
+    if not _exists(location):
+        folder, slash, _ = location.partition("/")
+        if TFDS_NAME.fullmatch(location) and not (slash and _exists(folder)):
+            return open_tfds(location, options)
+        raise LifelongError(f"There is no file or folder {location!r}.")
+    path = Path(location).expanduser()
+    with errors_naming(location):
+        if path.suffix.lower() == ".npz":
+            return ArraySource(open_npz(path), path.stem, options)
+        return FolderSource(path, options)
+
+
+def _open_object(source: object, options: ReadOptions) -> Source:
+    if isinstance(source, np.ndarray):
+        source = {"images": source}
+    elif isinstance(source, tuple) and len(source) == 2:
+        source = {"images": source[0], "labels": source[1]}
+    if isinstance(source, Mapping):
+        return ArraySource(source, IN_MEMORY_NAME, options)
+    if hasattr(source, "element_spec"):  # An isinstance test would import TensorFlow.
+        return DatasetSource({TRAIN: source}, IN_MEMORY_NAME, options)
+    raise LifelongError(
+        "A source is a name, a path, an array, an (images, labels) tuple, a mapping of arrays or "
+        f"a tf.data.Dataset, not {type(source).__name__}."
+    )

@@ -1,0 +1,223 @@
+"""What all sources share: the way from batches of images to a task."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tf_lifelong.data.labels import class_counts, name_classes
+from tf_lifelong.data.readers.chunks import Chunk, Notes
+from tf_lifelong.data.readers.value_range import UNIT_RANGES, choose_value_range
+from tf_lifelong.data.scenarios import hold_out_by_content, keep_trained_classes
+from tf_lifelong.data.task import UNLABELLED, Extractor, Split, Task, build_split
+from tf_lifelong.errors import LifelongError, some_of
+from tf_lifelong.images import ImageError, Preprocessing, Shape, ValueRange
+
+logger = logging.getLogger(__name__)
+
+TRAIN, TEST = "train", "test"
+FEWEST_TO_LEARN = 10
+FEWEST_TO_TEST = 5
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The choices in reading a source that are not stored with the model."""
+
+    seed: int = 0
+    """Picks the hold-out."""
+    skip_bad: bool = False
+    """Whether to go on without the files that cannot be read."""
+    value_range: ValueRange | None = None
+    """The values that become black and white, for pixels that are not 8-bit."""
+    holdout: float = 0.1
+    """The share of each class to test on, where the source has no test part."""
+    name: str | None = None
+    """The task's name, in place of the source's own."""
+    tfds_dir: str | Path | None = None
+    """Where TensorFlow Datasets keeps its data."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Some parts of a source in one store, in input order."""
+
+    images: Split
+    parts: np.ndarray
+    """For each image, the name of its part."""
+    class_names: tuple[str, ...]
+    bare_labels: bool
+    notes: Notes
+
+
+class Source(ABC):
+    """Images that have been found but not yet decoded.
+
+    A subclass sets `shape` and `parts`, and yields the batches of a part.
+    """
+
+    shape: Shape
+    """The height, width and channels that the images have, or typically have."""
+    parts: tuple[str, ...]
+    """`TRAIN`, `TEST` or both, and then any that only `load_all` reads."""
+    label_names: Sequence[str] | None = None
+    """The names of the integer labels, where the source gives them."""
+    value_range: ValueRange | None = None
+    """The range that the last load scaled by; `None` for 8-bit pixels."""
+    test_factors: np.ndarray | None = None
+    """The true generative factors of the test images, where the source gives them."""
+    skipped_files: Sequence[str] = ()
+    """Files that are not images."""
+    extractor: Extractor | None = None
+
+    def __init__(self, default_name: str, options: ReadOptions) -> None:
+        self.name = options.name or default_name
+        self.options = options
+
+    @abstractmethod
+    def batches(self, part: str, preprocessing: Preprocessing) -> Iterator[Chunk]:
+        """Yield one part's images in input order."""
+
+    def through(self, extractor: Extractor | None) -> Self:
+        """Return this source, keeping of each image only what `extractor` makes of it."""
+        if extractor is None:
+            return self
+        twin = copy(self)
+        twin.extractor = extractor
+        return twin
+
+    def load(self, preprocessing: Preprocessing) -> Task:
+        """Return the task to learn."""
+        task = self.as_task(self.require(preprocessing, self.task_parts))
+        if not len(task.train):
+            raise LifelongError(f"{self.name} has only a test part, so there is nothing to learn.")
+        for message in small_class_warnings(task):
+            logger.warning("%s: %s", self.name, message)
+        return task
+
+    def load_test(self, preprocessing: Preprocessing) -> Task:
+        """Return a task that only tests: on the test part, or on all images if there is none."""
+        return self.as_test(self.require(preprocessing, [self.test_part]))
+
+    def load_all(
+        self, preprocessing: Preprocessing
+    ) -> tuple[Split, tuple[str, ...], list[str] | None]:
+        """Return every image in input order, the class names, and the paths of files."""
+        decoded = self.require(preprocessing, self.parts)
+        return decoded.images, decoded.class_names, decoded.notes.paths or None
+
+    @property
+    def task_parts(self) -> list[str]:
+        """The parts from which a task is made."""
+        return [part for part in self.parts if part in (TRAIN, TEST)]
+
+    @property
+    def test_part(self) -> str:
+        """The part to score a model on that has not learned from this source."""
+        return TEST if TEST in self.parts else TRAIN
+
+    def decode(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+        """Decode some parts. Bad files are noted and left out."""
+        requested, stored = self.options.value_range, preprocessing.value_range
+        # The range is certain only after the last pixel; a right guess saves the second pass.
+        guess = requested or stored or UNIT_RANGES[0]
+        decoded = self._decode_once(preprocessing, guess, parts)
+        seen = decoded.notes.extremes
+        self.value_range = choose_value_range(self.name, seen, requested, stored) if seen else None
+        if self.value_range and self.value_range != guess:
+            del decoded
+            decoded = self._decode_once(preprocessing, self.value_range, parts)
+        if decoded.notes.has_colour and preprocessing.shape[2] == 1:
+            logger.warning("%s loses its colour, because the model is grey.", self.name)
+        return decoded
+
+    def as_task(self, decoded: Decoded) -> Task:
+        """Divide decoded images into those to learn and those to test on."""
+        train, test = (decoded.images.subset(decoded.parts == part) for part in (TRAIN, TEST))
+        whole = Task(self.name, decoded.class_names, train, test, decoded.bare_labels)
+        task = keep_trained_classes(whole)
+        if untrained := [name for name in whole.class_names if name not in task.class_names]:
+            logger.warning(
+                "%s: left out, with no training images: %s.", self.name, some_of(untrained)
+            )
+        # Some published test parts keep their labels secret.
+        can_test = np.any(task.test.labels != UNLABELLED) if task.class_names else len(task.test)
+        if can_test:
+            return task
+        if len(task.test):
+            logger.info("%s: the test part has no labels, so a hold-out replaces it.", self.name)
+        return hold_out_by_content(task, self.options.holdout, self.options.seed)
+
+    def as_test(self, decoded: Decoded) -> Task:
+        """Return decoded images as a task that only tests."""
+        test = decoded.images.subset(decoded.parts == self.test_part)
+        return Task(
+            self.name, decoded.class_names, test.subset(slice(0)), test, decoded.bare_labels
+        )
+
+    def require(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+        """Decode some parts, and raise on bad files unless they are to be skipped."""
+        if self.skipped_files:
+            logger.info("%s: files skipped as not images: %d.", self.name, len(self.skipped_files))
+        decoded = self.decode(preprocessing, parts)
+        if bad_files := decoded.notes.bad_files:
+            listing = "".join(f"\n  {file}" for file in bad_files)
+            if not self.options.skip_bad or not len(decoded.images):
+                advice = ", or skip bad files (skip_bad)" if len(decoded.images) else ""
+                raise LifelongError(
+                    f"{self.name} has files that cannot be used. Mend or remove them{advice}:"
+                    + listing
+                )
+            logger.warning("%s: bad files skipped: %d.%s", self.name, len(bad_files), listing)
+        return decoded
+
+    def _decode_once(
+        self, preprocessing: Preprocessing, value_range: ValueRange, parts: Sequence[str]
+    ) -> Decoded:
+        notes, labels, sizes = Notes(), [], dict.fromkeys(parts, 0)
+
+        def images() -> Iterator[np.ndarray]:
+            for part in parts:
+                for batch in self.batches(part, replace(preprocessing, value_range=value_range)):
+                    notes.add(batch.notes)
+                    labels.append(batch.labels)
+                    sizes[part] += len(batch.images)
+                    yield batch.images
+
+        with errors_naming(self.name):
+            split = build_split(images(), preprocessing.shape, self.extractor)
+            if not labels:
+                raise LifelongError("There are no images.")
+            classes = name_classes(np.concatenate(labels), self.label_names)
+        part_names = np.repeat(list(sizes), list(sizes.values()))
+        return Decoded(
+            replace(split, labels=classes.labels), part_names, classes.names, classes.bare, notes
+        )
+
+
+@contextmanager
+def errors_naming(subject: object) -> Iterator[None]:
+    """Say which source or file a problem is about."""
+    try:
+        yield
+    except (ImageError, LifelongError) as error:
+        raise LifelongError(f"{subject}: {error}") from error
+
+
+def small_class_warnings(task: Task) -> list[str]:
+    """Return a sentence on the classes too small to learn, and one on those too small to test."""
+    messages = []
+    for verb, split, fewest in (
+        ("learn", task.train, FEWEST_TO_LEARN),
+        ("test", task.test, FEWEST_TO_TEST),
+    ):
+        counts = zip(task.class_names, class_counts(split, len(task.class_names)), strict=True)
+        if small := [f"{name} ({count})" for name, count in counts if count < fewest]:
+            messages.append(f"too few images to {verb} well (under {fewest}): {some_of(small)}.")
+    return messages

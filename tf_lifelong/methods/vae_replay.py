@@ -1,0 +1,39 @@
+"""A VAE and a classifier, trained together: the dream phase alone.
+
+It is `finetune` without replay, `vae-replay` with it, and the start of the other methods.
+"""
+
+from collections.abc import Sequence
+
+from tf_lifelong.methods.shared.batch import Batch
+from tf_lifelong.methods.shared.context import TaskContext
+from tf_lifelong.methods.shared.dream import autoencode
+from tf_lifelong.methods.shared.noise import Noise
+from tf_lifelong.methods.shared.stages import Method, ParameterGroup, Stage, Terms, Update
+from tf_lifelong.methods.shared.supervision import classifier_weights, supervise
+from tf_lifelong.model.networks import variables_of
+
+
+class Vae(Method):
+    """Maximises the evidence lower bound, with supervision of the class and the task."""
+
+    def __init__(self, context: TaskContext) -> None:
+        super().__init__(context)
+        networks = context.networks
+        self.generator = ParameterGroup("generator", variables_of([networks.generator]))
+        self.encoder = ParameterGroup("encoder", variables_of([networks.encoder]))
+        self.classifier = classifier_weights(context)
+
+    def stages(self) -> Sequence[Stage]:
+        return [
+            Stage("learning", self.context.budget.steps, [self.dream()], self.context.fit_prior)
+        ]
+
+    def dream(self) -> Update:
+        """Return the update of the generator and the inference networks."""
+        return Update("dream", self.dream_loss, [self.generator, self.encoder, self.classifier])
+
+    def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
+        """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""
+        dream = autoencode(self.context, batch, noise)
+        return dream.terms | supervise(self.context, batch, dream, noise)

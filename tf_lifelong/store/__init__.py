@@ -1,0 +1,1 @@
+"""The stored format, its migrations, the run folder and atomic writes."""
