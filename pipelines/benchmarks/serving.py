@@ -111,7 +111,7 @@ def benchmark(run: Path, source: str, scratch: Path) -> None:
     import tensorflow as tf
 
     from tf_lifelong.deploy.client import Client
-    from tf_lifelong.deploy.onnx_files import OnnxFiles
+    from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles
 
     task = open_source(source).load_test(model.preprocessing)
     images, labels = task.test.images(), model.catalog.class_ids(task.class_names, task.test.labels)

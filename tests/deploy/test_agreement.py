@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.deploy.models import assert_same, requests
 from tf_lifelong.deploy.client import Client
-from tf_lifelong.deploy.onnx_files import OnnxFiles
+from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles
 from tf_lifelong.deploy.server import Server
 
 BATCH_SIZES = (1, 7, 256)

@@ -13,12 +13,11 @@ from grpc import StatusCode
 
 from tests.deploy.models import assert_same, real_images, requests
 from tf_lifelong import LifelongError
-from tf_lifelong.deploy import services
-from tf_lifelong.deploy.client import Client
-from tf_lifelong.deploy.connection import Connection
+from tf_lifelong.deploy import server as services
+from tf_lifelong.deploy.client import Client, Connection
 from tf_lifelong.deploy.protocol import ServingError
-from tf_lifelong.deploy.servable import Servable
 from tf_lifelong.deploy.server import Server
+from tf_lifelong.deploy.versions import Servable
 
 DIGITS = real_images((28, 28, 1), 10)
 

@@ -13,7 +13,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tests.deploy.models import assert_same, bad_requests, requests
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS
-from tf_lifelong.deploy.warmup import read_warmup
+from tf_lifelong.deploy.versions import read_warmup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="loads the Linux libraries")
 

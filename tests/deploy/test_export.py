@@ -18,11 +18,11 @@ from tests.deploy.models import bad_requests, random_model, real_images
 from tests.support import TINY, sample
 from tf_lifelong import LifelongError, images
 from tf_lifelong.api.deployment import export
-from tf_lifelong.deploy import exporter
-from tf_lifelong.deploy.onnx_files import OnnxFiles
-from tf_lifelong.deploy.shipment import ExportedModel
-from tf_lifelong.deploy.verification import verify
-from tf_lifelong.deploy.warmup import read_warmup
+from tf_lifelong.deploy.exporting import exporter
+from tf_lifelong.deploy.exporting.exporter import verify
+from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles
+from tf_lifelong.deploy.exporting.signatures import ExportedModel
+from tf_lifelong.deploy.versions import read_warmup
 
 SCRIPT = Path(__file__).parents[2] / "export" / "export_model.py"
 

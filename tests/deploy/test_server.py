@@ -18,8 +18,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 from tests.deploy.models import assert_same, real_images
 from tf_lifelong import LifelongError
 from tf_lifelong.api import deployment
-from tf_lifelong.deploy.client import Client
-from tf_lifelong.deploy.connection import Connection
+from tf_lifelong.deploy.client import Client, Connection
 from tf_lifelong.deploy.folders import WARMUP, find_base_path
 from tf_lifelong.deploy.protocol import MAX_REQUEST_BYTES, model_spec, predict_request
 from tf_lifelong.deploy.server import Server

@@ -38,8 +38,8 @@ def export(
         raise LifelongError(f"This model is version {loaded.version}, not {version}.")
     if loaded.config.method == "gan-replay":
         raise LifelongError("The method gan-replay trains no encoder, so it cannot be exported.")
-    from tf_lifelong.deploy.exporter import export_version
-    from tf_lifelong.deploy.shipment import ExportedModel
+    from tf_lifelong.deploy.exporting.exporter import export_version
+    from tf_lifelong.deploy.exporting.signatures import ExportedModel
 
     return export_version(ExportedModel(loaded, encoder_only), out, int8=int8)
 

@@ -2,23 +2,75 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import grpc
 import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tf_lifelong.data.readers import ReadOptions, SourceLike, read_images
-from tf_lifelong.deploy.checks import check_inputs
-from tf_lifelong.deploy.connection import Connection
-from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout
-from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, MODEL_NAME, ServingError
-from tf_lifelong.deploy.replies import Classification, Decoding, ServedEncoding, ServedSamples
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout, check_inputs
+from tf_lifelong.deploy.protocol import (
+    MAX_BATCH_SIZE,
+    MODEL_NAME,
+    ServingError,
+    model_spec,
+    predict_request,
+)
 from tf_lifelong.errors import LifelongError
+from tf_lifelong.model.results import Encoding, Samples
 from tf_lifelong.store.format import Arrays
 
 _Reply = TypeVar("_Reply")
 
 _DESCRIPTION_SECONDS = 1
+
+# TF-Serving sends each pixel as an integer, so a batch of images soon passes gRPC's 4 MiB.
+_OPTIONS = [("grpc.max_receive_message_length", -1)]
+_CAUSES = {
+    grpc.StatusCode.UNAVAILABLE: "is unreachable or overloaded, or differs from the client on TLS",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "did not answer within the timeout",
+    grpc.StatusCode.NOT_FOUND: "does not serve this model or version",
+    grpc.StatusCode.FAILED_PRECONDITION: "serves a model without this signature",
+    grpc.StatusCode.INVALID_ARGUMENT: "refused the input",
+    grpc.StatusCode.RESOURCE_EXHAUSTED: "found the request too large, or has too many",
+    grpc.StatusCode.UNIMPLEMENTED: "does not speak TF-Serving's protocol",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ServedEncoding(Encoding):
+    """An encoding, whose `z` means something only to its version."""
+
+    version: int
+
+
+@dataclass(frozen=True, eq=False)
+class ServedSamples(Samples):
+    """Generated images."""
+
+    version: int
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """The names of each image's likeliest class and task."""
+
+    label: np.ndarray
+    probability: np.ndarray
+    """Of `label`; 0 if the model has no classes."""
+    task: np.ndarray
+    version: int
+
+
+@dataclass(frozen=True, eq=False)
+class Decoding:
+    """Decoded images (uint8, NHWC)."""
+
+    x: np.ndarray
+    version: int
 
 
 class Client:
@@ -165,3 +217,36 @@ def _layouts(description: Description, signature: str) -> dict[str, TensorLayout
             f"Version {description.version} cannot {signature}: only its encoder was exported."
         )
     return description.inputs[signature]
+
+
+class Connection:
+    """A channel to one model of a server."""
+
+    def __init__(
+        self, address: str, model: str, timeout: float, credentials: grpc.ChannelCredentials | None
+    ) -> None:
+        self._address, self._model, self._timeout = address, model, timeout
+        if credentials:
+            self._channel = grpc.secure_channel(address, credentials, _OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._stub = PredictionServiceStub(self._channel)
+
+    def predict(
+        self, signature: str, inputs: Arrays, version: int | None
+    ) -> tuple[dict[str, np.ndarray], int]:
+        """Return the outputs, and the version that gave them."""
+        request = predict_request(model_spec(self._model, version, signature), inputs)
+        try:
+            reply = self._stub.Predict(request, self._timeout)
+        except grpc.RpcError as error:
+            code = error.code()
+            cause = _CAUSES.get(code, "failed")
+            message = f"The server at {self._address} {cause} ({code.name}: {error.details()})"
+            raise ServingError(message, code) from None
+        outputs = {name: tf.make_ndarray(tensor) for name, tensor in reply.outputs.items()}
+        return outputs, reply.model_spec.version.value
+
+    def close(self) -> None:
+        """Close the channel."""
+        self._channel.close()

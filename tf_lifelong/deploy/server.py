@@ -1,18 +1,31 @@
-"""The embedded server: TF-Serving's gRPC interface in this process, for a laptop or CI."""
+"""The embedded server: TF-Serving's gRPC interface in this process."""
 
 import logging
 import threading
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 import grpc
+from grpc import ServicerContext, StatusCode
+from tensorflow_serving.apis import get_model_metadata_pb2 as metadata
+from tensorflow_serving.apis import get_model_status_pb2 as status
 from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceServicer
+from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceServicer
 
-from tf_lifelong.deploy.protocol import MAX_REQUEST_BYTES
-from tf_lifelong.deploy.services import Services
-from tf_lifelong.deploy.versions import Versions
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.deploy.protocol import (
+    DEFAULT_SIGNATURE,
+    MAX_REQUEST_BYTES,
+    MODEL_NAME,
+    as_protos,
+    model_spec,
+)
+from tf_lifelong.deploy.versions import Servable, Version, Versions
+from tf_lifelong.errors import LifelongError, suggest
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +37,8 @@ _OPTIONS = [
     # By default a second server would share a port in use, and take some of its requests.
     ("grpc.so_reuseport", 0),
 ]
+
+_SIGNATURE_DEF = "signature_def"
 
 
 class Server:
@@ -88,3 +103,91 @@ class Server:
                 self._versions.refresh()
             except OSError as error:
                 logger.warning("Cannot look for new versions: %s", error)
+
+
+class Services(PredictionServiceServicer, ModelServiceServicer):
+    """The calls of both services. Those not written here answer UNIMPLEMENTED."""
+
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+
+    def Predict(self, request: PredictRequest, context: ServicerContext) -> PredictResponse:  # noqa: N802
+        number, servable = self._find(request.model_spec, context)
+        signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
+        if signature not in servable.layouts:
+            context.abort(
+                StatusCode.FAILED_PRECONDITION,
+                f"There is no signature {signature!r}. {suggest(signature, servable.layouts)}",
+            )
+        offered = servable.signature_defs[signature].outputs
+        wanted = list(request.output_filter or offered)
+        if len(set(wanted).intersection(offered)) != len(wanted):
+            context.abort(
+                StatusCode.INVALID_ARGUMENT,
+                f"output_filter takes each of {sorted(offered)} at most once; got {wanted}.",
+            )
+        try:
+            inputs = servable.parse(signature, request.inputs)
+        except LifelongError as error:
+            context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+        outputs = servable.run(signature, inputs)
+        return PredictResponse(
+            model_spec=model_spec(MODEL_NAME, number, signature),
+            outputs=as_protos({name: outputs[name] for name in wanted}),
+        )
+
+    def GetModelMetadata(  # noqa: N802
+        self, request: metadata.GetModelMetadataRequest, context: ServicerContext
+    ) -> metadata.GetModelMetadataResponse:
+        if set(request.metadata_field) != {_SIGNATURE_DEF}:
+            context.abort(
+                StatusCode.INVALID_ARGUMENT,
+                f"metadata_field must be {_SIGNATURE_DEF!r}; got {request.metadata_field}.",
+            )
+        number, servable = self._find(request.model_spec, context)
+        response = metadata.GetModelMetadataResponse(model_spec=model_spec(MODEL_NAME, number))
+        signatures = metadata.SignatureDefMap(signature_def=servable.signature_defs)
+        response.metadata[_SIGNATURE_DEF].Pack(signatures)
+        return response
+
+    def GetModelStatus(  # noqa: N802
+        self, request: status.GetModelStatusRequest, context: ServicerContext
+    ) -> status.GetModelStatusResponse:
+        known = self._versions.known
+        numbers = _matching(request.model_spec, known, context)
+        return status.GetModelStatusResponse(
+            model_version_status=[_status(number, known[number]) for number in numbers]
+        )
+
+    def _find(self, spec: ModelSpec, context: ServicerContext) -> tuple[int, Servable]:
+        served = self._versions.served()
+        newest, *_ = _matching(spec, served, context)
+        return newest, served[newest]
+
+
+def _matching(spec: ModelSpec, numbers: Collection[int], context: ServicerContext) -> list[int]:
+    """Return the versions that a request asks for, newest first."""
+    if not spec.name:
+        context.abort(StatusCode.INVALID_ARGUMENT, "model_spec must name a model.")
+    if spec.HasField("version_label"):
+        context.abort(StatusCode.INVALID_ARGUMENT, "This server has no version labels.")
+    if spec.name != MODEL_NAME:
+        context.abort(
+            StatusCode.NOT_FOUND, f"There is no model {spec.name!r}, only {MODEL_NAME!r}."
+        )
+    if not spec.HasField("version"):
+        return sorted(numbers, reverse=True)
+    if spec.version.value not in numbers:
+        context.abort(
+            StatusCode.NOT_FOUND,
+            f"There is no version {spec.version.value}, only {sorted(numbers)}.",
+        )
+    return [spec.version.value]
+
+
+def _status(number: int, version: Version) -> status.ModelVersionStatus:
+    return status.ModelVersionStatus(
+        version=number,
+        state="AVAILABLE" if version.servable else "END",
+        status={"error_code": "DATA_LOSS", "error_message": version.error} if version.error else {},
+    )

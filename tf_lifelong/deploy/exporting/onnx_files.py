@@ -1,22 +1,27 @@
-"""Writing the ONNX files, and running them."""
+"""Writing the ONNX files, turning the encoder into int8, and running them."""
 
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
 import onnxruntime
 import tf2onnx
+from onnxruntime import quantization
 
 from tf_lifelong import images
+from tf_lifelong.deploy.exporting.signatures import ExportedModel, guard_onnx
 from tf_lifelong.deploy.folders import ONNX_FILES
-from tf_lifelong.deploy.guards import guard_onnx
-from tf_lifelong.deploy.shipment import ExportedModel
 from tf_lifelong.store.format import Arrays
 
 # The oldest that can hold per-channel int8, because edge runtimes refuse what is newer than them.
 _OPSET = 13
 _IR_VERSION = 7
+
+_BATCHES = 8
+_BATCH_SIZE = 128
+_DENSE = ["Gemm", "MatMul"]
 
 
 def write_onnx(exported: ExportedModel, folder: Path) -> None:
@@ -56,3 +61,34 @@ def _convert(exported: ExportedModel, signature: str) -> onnx.ModelProto:
         value.type.tensor_type.shape.dim[0].dim_param = "N"
     onnx.helper.set_model_props(model, {"description": exported.description.to_json()})
     return model
+
+
+class _GeneratedImages(quantization.CalibrationDataReader):
+    """Calibration data from the generator, since the real images are gone."""
+
+    def __init__(self, exported: ExportedModel) -> None:
+        self._batches = (
+            exported.generated_inputs(_BATCH_SIZE, seed)["encode"] for seed in range(_BATCHES)
+        )
+
+    def get_next(self) -> Arrays | None:
+        return next(self._batches, None)
+
+
+def quantise_encoder(exported: ExportedModel, encoder: Path) -> None:
+    """Replace a float32 file with one whose convolutions and dense layers compute in int8."""
+    with TemporaryDirectory() as scratch:
+        prepared = Path(scratch) / encoder.name
+        quantization.quant_pre_process(encoder, prepared)
+        quantization.quantize_static(
+            prepared,
+            encoder,
+            _GeneratedImages(exported),
+            op_types_to_quantize=["Conv", "MaxPool", "Relu", *_DENSE],
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            # Full 8-bit weights overflow on x86 processors without VNNI.
+            reduce_range=True,
+            # Real images give logits and codes beyond the range that generated ones reach.
+            extra_options={"OpTypesToExcludeOutputQuantization": _DENSE},
+        )

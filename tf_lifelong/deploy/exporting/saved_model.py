@@ -1,0 +1,61 @@
+"""Writing the SavedModel and its warm-up requests."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog, PredictLog
+
+from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description
+from tf_lifelong.deploy.exporting.signatures import ExportedModel, guard_saved_model
+from tf_lifelong.deploy.folders import WARMUP, write_checksums
+from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MODEL_NAME, model_spec, predict_request
+from tf_lifelong.model.inference import Tensors
+from tf_lifelong.store.format import Arrays
+
+_BATCH_SIZE = 8
+
+
+def write_saved_model(exported: ExportedModel, folder: Path) -> None:
+    """Write one version for TF-Serving."""
+    signatures = {
+        name: exported.function(name, guard_saved_model).get_concrete_function()
+        for name in exported.specs
+    }
+    signatures[DEFAULT_SIGNATURE] = signatures["encode"]
+    signatures["describe"] = _describing(exported.description)
+    # Tracking the networks themselves would save every weight, the critic's too.
+    used = {weight.ref(): weight for each in signatures.values() for weight in each.variables}
+    root = tf.Module()
+    root.weights = list(used.values())
+    tf.saved_model.save(root, str(folder), signatures)
+    write_warmup(exported, folder)
+    write_checksums(folder)
+
+
+def _describing(description: Description) -> tf.types.experimental.ConcreteFunction:
+    def describe(row: tf.Tensor) -> Tensors:
+        return {"description": tf.fill(tf.shape(row)[:1], description.to_json())}
+
+    ((name, layout),) = description.inputs["describe"].items()
+    spec = tf.TensorSpec(layout.shape, layout.dtype, name)
+    return tf.function(describe, autograph=False).get_concrete_function(spec)
+
+
+def write_warmup(exported: ExportedModel, version: Path) -> None:
+    """Write one request for each signature."""
+    inputs = _inputs(exported)
+    inputs |= {DEFAULT_SIGNATURE: inputs["encode"], "describe": DESCRIBE_INPUTS}
+    (version / WARMUP).parent.mkdir()
+    with tf.io.TFRecordWriter(str(version / WARMUP)) as writer:
+        for signature, arrays in inputs.items():
+            request = predict_request(model_spec(MODEL_NAME, None, signature), arrays)
+            writer.write(PredictionLog(predict_log=PredictLog(request=request)).SerializeToString())
+
+
+def _inputs(exported: ExportedModel) -> dict[str, Arrays]:
+    if not exported.encoder_only:
+        return exported.generated_inputs(_BATCH_SIZE, seed=0)
+    # Generated images show what the training data looked like, which this export must not.
+    shape = (_BATCH_SIZE, *exported.model.preprocessing.shape)
+    return {"encode": {"image": np.random.default_rng(0).integers(0, 256, shape, np.uint8)}}
