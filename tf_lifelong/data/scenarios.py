@@ -7,9 +7,10 @@ from itertools import chain
 import numpy as np
 
 from tf_lifelong.data.labels import class_counts, match_names, relabel
-from tf_lifelong.data.readers.chunks import rows_per_batch
 from tf_lifelong.data.task import UNLABELLED, Split, Task, build_store
 from tf_lifelong.errors import LifelongError
+
+_IMAGES_PER_COPY = 256
 
 
 def split_by_class(task: Task, count: int, order_seed: int | None = None) -> list[Task]:
@@ -195,11 +196,10 @@ def _concatenate(splits: Sequence[Split]) -> Split:
     if all(split.store is store for split in splits):
         rows = np.concatenate([split.rows for split in splits])
         return replace(splits[0], rows=rows, labels=labels)
-    step = rows_per_batch(store.shape[1:])
     batches = (
-        split.images(slice(start, start + step))
+        split.images(slice(start, start + _IMAGES_PER_COPY))
         for split in splits
-        for start in range(0, len(split), step)
+        for start in range(0, len(split), _IMAGES_PER_COPY)
     )
     merged = Split.of(build_store(batches, store.shape[1:]), labels)
     if splits[0].feature_store is None:
