@@ -14,7 +14,6 @@ from keras import layers
 
 from tf_lifelong.config.settings import Architecture, Widths
 from tf_lifelong.images import Shape
-from tf_lifelong.methods.shared.losses import first_columns
 
 _COARSE_SIDE = 8
 _MIN_CELL = 4
@@ -25,6 +24,11 @@ _MIN_TABLE_ROWS = 32
 def _cell_size(shape: Shape) -> int:
     """Return the side, in pixels, of a cell of the coarse grid."""
     return max(_MIN_CELL, 2 * math.ceil(max(shape[:2]) / (2 * _COARSE_SIDE)))
+
+
+def first_columns(logits: tf.Tensor, count: int) -> tf.Tensor:
+    """`logits[:, :count]`, whose own gradient is several times slower than this one's."""
+    return tf.slice(logits, [0, 0], [-1, count])
 
 
 def _flatten(x: tf.Tensor) -> tf.Tensor:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
+from tf_lifelong.model.layers import first_columns
+
 _EXCLUDED = -1e4
 _TINY = 1e-12
 
@@ -41,11 +43,6 @@ def capacity_gap(kl: tf.Tensor, capacity: tf.Tensor, gamma: float) -> tf.Tensor:
 def cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """Eq. 6 and 7. A row of zeros in `targets` costs nothing."""
     return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=1)
-
-
-def first_columns(logits: tf.Tensor, count: int) -> tf.Tensor:
-    """`logits[:, :count]`, whose own gradient is several times slower than this one's."""
-    return tf.slice(logits, [0, 0], [-1, count])
 
 
 def restrict(logits: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
