@@ -1,6 +1,9 @@
-FROM tensorflow/serving:2.20.0
+# The image is published for amd64 only.
+FROM --platform=linux/amd64 tensorflow/serving:2.20.0
 
-COPY models.config batching.config monitoring.config /etc/tf-serving/
+# The server's user must be able to read the files, whatever their modes in the checkout.
+# The folder that is created for them may get the same mode, so it allows searching too.
+COPY --chmod=0555 models.config batching.config monitoring.config /etc/tf-serving/
 
 USER 65534:65534
 

@@ -2,6 +2,7 @@
 services:
   lifelong:
     build: .
+    platform: linux/amd64
     # As process 1, the server would ignore SIGTERM.
     init: true
     restart: unless-stopped

@@ -32,7 +32,9 @@ def test_ports_are_published_on_loopback():
 
 def test_the_image_is_pinned_and_uses_every_config():
     dockerfile = (SERVING / "Dockerfile").read_text()
-    assert re.match(r"FROM tensorflow/serving:\d+\.\d+\.\d+\n", dockerfile)
-    copied, folder = re.search(r"COPY (.+) (\S+)", dockerfile).groups()
+    assert re.search(
+        r"(?m)^FROM --platform=linux/amd64 tensorflow/serving:\d+\.\d+\.\d+\n", dockerfile
+    )
+    copied, folder = re.search(r"COPY --chmod=0555 (.+) (\S+)", dockerfile).groups()
     assert set(copied.split()) == {path.name for path in SERVING.glob("*.config")}
     assert set(re.findall(f'_file={folder}(.+?)"', dockerfile)) == set(copied.split())
