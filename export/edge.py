@@ -1,5 +1,7 @@
 """Classify and generate images with onnxruntime, NumPy and Pillow alone.
 
+It needs Python 3.10 and Pillow 11.3, or newer ones.
+
 python edge.py DIR/onnx/2 classify photo.jpg scan.png
 python edge.py DIR/onnx/2 generate out/ -n 8 --label cat
 """
@@ -14,6 +16,8 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
+UNKNOWN_ABOVE = 0.95
+
 
 def load(path: Path) -> tuple[onnxruntime.InferenceSession, dict[str, Any]]:
     """Return the session of an ONNX file, and the description in its metadata."""
@@ -24,17 +28,23 @@ def load(path: Path) -> tuple[onnxruntime.InferenceSession, dict[str, Any]]:
 
 
 def classify(folder: Path, files: list[Path]) -> None:
-    """Print each file's likeliest class, its probability, and the likeliest task."""
+    """Print each file's class, its probability, its task, and whether the image is unknown."""
     session, description = load(folder / "encoder.onnx")
     # The export carries the very module that read the images in training.
     images = runpy.run_path(str(folder / "images.py"))
     preprocessing = images["Preprocessing"].from_dict(description["preprocessing"])
+    names = [output.name for output in session.get_outputs()]
     for file in files:
         image = images["read_image"](file, preprocessing)
-        (classes,), (tasks,) = session.run(["class_probs", "task_probs"], {"image": image[None]})
+        rows = session.run(names, {"image": image[None]})
+        outputs = {name: row for name, (row,) in zip(names, rows, strict=True)}
+        classes = outputs["class_probs"]
         label = description["classes"][classes.argmax()] if len(classes) else ""
-        task = description["tasks"][tasks.argmax()]
-        print(file, label, f"{classes.max(initial=0):.4f}", task, sep="\t")
+        task = description["tasks"][outputs["task_probs"].argmax()]
+        columns = [file, label, f"{classes.max(initial=0):.4f}", task]
+        if "novelty" in outputs:
+            columns.append("unknown" if outputs["novelty"] > UNKNOWN_ABOVE else "known")
+        print(*columns, sep="\t")
 
 
 def generate(
@@ -50,7 +60,7 @@ def generate(
     ]
     if not pairs:
         raise ValueError(
-            f"The model learned no such task and class. It has {tasks} and {classes[:-1]}."
+            f"The model draws no such task and class. It has {tasks} and {classes[:-1]}."
         )
     rng = np.random.default_rng(seed)
     _, (_, noise_size) = description["inputs"]["generate"]["noise"]

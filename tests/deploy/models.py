@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from sklearn.datasets import load_sample_image
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
 from tests.support import TINY, sample
 from tf_lifelong.config import resolve
@@ -106,3 +109,19 @@ def assert_same(actual, expected):
         assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape)
         tolerance = 1 if array.dtype == np.uint8 else 1e-4
         np.testing.assert_allclose(actual[name], array.astype(float), 0, tolerance, err_msg=name)
+
+
+def changed(model):
+    """Return a model of the same version and names, with other weights."""
+    return replace(model, weights={name: 1.01 * array for name, array in model.weights.items()})
+
+
+def model_spec(name, version, signature=""):
+    """Return TF-Serving's own message, so that our server is not tested with our client alone."""
+    pinned = None if version is None else {"value": version}
+    return ModelSpec(name=name, version=pinned, signature_name=signature)
+
+
+def predict_request(spec, inputs):
+    tensors = {name: tf.make_tensor_proto(array) for name, array in inputs.items()}
+    return PredictRequest(model_spec=spec, inputs=tensors)

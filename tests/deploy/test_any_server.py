@@ -20,9 +20,9 @@ from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 import tf_lifelong
-from tests.deploy.models import assert_same, bad_requests, real_images
+from tests.deploy.models import assert_same, bad_requests, model_spec, predict_request, real_images
 from tf_lifelong.deploy.client import Client
-from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, ServingError, model_spec, predict_request
+from tf_lifelong.deploy.protocol import MAX_BATCH_SIZE, ServingError
 from tf_lifelong.model.model import Model
 
 

@@ -1,24 +1,32 @@
 """What the client does by itself: checks, splitting, deadlines, TLS and both forms of reply."""
 
+import json
 import shutil
 import socket
 import subprocess
+import sys
 import threading
+import tomllib
+from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
 from grpc import StatusCode
+from PIL import Image
+from tensorflow_serving.apis.predict_pb2 import PredictResponse
 
-from tests.deploy.models import assert_same, real_images, requests
+from tests.deploy.models import assert_same, model_spec, real_images, requests
 from tf_lifelong import LifelongError
-from tf_lifelong.deploy import server as services
+from tf_lifelong.deploy import client as client_module
+from tf_lifelong.deploy import server as server_module
 from tf_lifelong.deploy.client import Client, Connection
 from tf_lifelong.deploy.protocol import ServingError
 from tf_lifelong.deploy.server import Server
 from tf_lifelong.deploy.versions import Servable
 
+ROOT = Path(__file__).parents[2]
 DIGITS = real_images((28, 28, 1), 10)
 
 
@@ -33,10 +41,10 @@ def sent(monkeypatch):
     """The (signature, rows, version) of every request but `describe`."""
     log, predict = [], Connection.predict
 
-    def recording(self, signature, inputs, version):
+    def recording(self, signature, inputs, version, *tag):
         if signature != "describe":
             log.append((signature, len(next(iter(inputs.values()))), version))
-        return predict(self, signature, inputs, version)
+        return predict(self, signature, inputs, version, *tag)
 
     monkeypatch.setattr(Connection, "predict", recording)
     return log
@@ -45,6 +53,55 @@ def sent(monkeypatch):
 def test_a_large_batch_is_split_on_one_version(client, sent):
     client.encode(DIGITS)
     assert sent == [("encode", 4, 2), ("encode", 4, 2), ("encode", 2, 2)]
+
+
+@pytest.mark.parametrize(("limit", "rows"), [(3 * 28 * 28 + 1, [3, 3, 3, 1]), (1, [1] * 10)])
+def test_large_images_are_split_by_bytes(client, grown, sent, monkeypatch, limit, rows):
+    monkeypatch.setattr(client_module, "_BYTES_PER_REQUEST", limit)
+    assert_same({"z": client.encode(DIGITS).z}, {"z": grown.model.encode(DIGITS).z})
+    assert [count for _, count, _ in sent] == rows
+
+
+def test_novelty_decides_what_is_unknown(client, monkeypatch):
+    novelty = np.float32([0.1, 0.94, 0.96])
+    predict = server_module.predict_response
+    monkeypatch.setattr(
+        server_module,
+        "predict_response",
+        lambda number, name, outputs: predict(number, name, outputs | {"novelty": novelty}),
+    )
+    result = client.classify(DIGITS[:3])
+    assert (list(result.novelty), list(result.unknown)) == (list(novelty), [False, False, True])
+
+
+def test_it_classifies_with_only_the_light_packages(embedded, grown, tmp_path):
+    full, light = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "client")
+    )
+    assert light["version"] == full["version"]
+    assert set(light["dependencies"]) < set(full["dependencies"])
+    absent = set(full["dependencies"]) - set(light["dependencies"])
+    program = """
+import json, re, sys
+from importlib.metadata import packages_distributions
+address, photo, *absent = sys.argv[1:]
+absent = {re.match(r"[\\w-]+", requirement)[0] for requirement in absent}
+for module, owners in packages_distributions().items():
+    if absent.issuperset(owner.lower().replace("_", "-") for owner in owners):
+        sys.modules[module] = None
+assert sys.modules["tensorflow"] is None
+from tf_lifelong import Client
+with Client(address) as client:
+    result = client.classify(photo)
+print(json.dumps([result.label[0], float(result.probability[0])]))
+"""
+    Image.fromarray(real_images((40, 50, 3), 1)[0]).save(photo := tmp_path / "photo.jpg")
+    command = [sys.executable, "-c", program, embedded.address, photo, *absent]
+    label, probability = json.loads(subprocess.check_output(command, cwd=ROOT))
+    expected = grown.model.encode(photo)
+    assert label == expected.label[0]
+    assert probability == pytest.approx(expected.class_probs.max(), abs=1e-4)
 
 
 def test_bad_input_is_never_sent(client, grown, sent):
@@ -78,16 +135,18 @@ def test_results_can_be_saved(client, tmp_path):
 
 
 def test_replies_in_repeated_fields_as_tf_serving_sends_them(client, grown, monkeypatch):
-    def as_fields(arrays):
+    def as_fields(version, signature, arrays):
         protos = {name: tf.make_tensor_proto(array) for name, array in arrays.items()}
         for name, proto in protos.items():
             if proto.tensor_content:
                 proto.ClearField("tensor_content")
                 field = proto.float_val if arrays[name].dtype == np.float32 else proto.int_val
                 field.extend(arrays[name].ravel().tolist())
-        return protos
+        return PredictResponse(
+            model_spec=model_spec("lifelong", version, signature), outputs=protos
+        )
 
-    monkeypatch.setattr(services, "as_protos", as_fields)
+    monkeypatch.setattr(server_module, "predict_response", as_fields)
     latents, expected = requests(grown.model, len(DIGITS))["decode"]
     assert_same({"z": client.encode(DIGITS).z}, {"z": latents["z"]})
     assert_same({"image": client.decode(**latents).x}, expected)

@@ -13,6 +13,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tests.deploy.models import assert_same, bad_requests, requests
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS
+from tf_lifelong.deploy.protocol import as_array
 from tf_lifelong.deploy.versions import read_warmup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="loads the Linux libraries")
@@ -47,7 +48,7 @@ def test_every_signature_agrees_with_python(exported):
 def test_the_graph_refuses_bad_requests_and_then_runs_the_warmup(grown):
     bad = bad_requests(grown.model)
     warmup = [
-        (each.model_spec.signature_name, {k: tf.make_ndarray(v) for k, v in each.inputs.items()})
+        (each.model_spec.signature_name, {x.key: as_array(x.value) for x in each.inputs})
         for each in read_warmup(grown.saved_model)
     ]
     results = run_in_cpp((grown.saved_model, *call[:2]) for call in [*bad.values(), *warmup])

@@ -31,7 +31,7 @@ def test_it_classifies_as_the_model_does_and_generates(exported, name, tmp_path)
         Image.fromarray(photo).save(tmp_path / f"{index}.jpg")
     expected = model.encode(tmp_path)
     rows, _ = edge(folder, "classify", *expected.path)
-    _, labels, probabilities, tasks = zip(*rows, strict=True)
+    _, labels, probabilities, tasks, *_ = zip(*rows, strict=True)
     assert [*labels, *tasks] == [*expected.label, *expected.task]
     best = expected.class_probs.max(axis=1, initial=0)
     np.testing.assert_allclose(np.array(probabilities, float), best, atol=2e-4)

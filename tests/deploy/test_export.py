@@ -1,7 +1,9 @@
 """What an export holds, and when none is written."""
 
 import json
+import os
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,15 +16,19 @@ import tensorflow as tf
 from PIL import Image
 
 import tf_lifelong
-from tests.deploy.models import bad_requests, random_model, real_images
+from tests.deploy.models import assert_same, bad_requests, changed, real_images
 from tests.support import TINY, sample
 from tf_lifelong import LifelongError, images
 from tf_lifelong.api.deployment import export
+from tf_lifelong.deploy.client import Client
 from tf_lifelong.deploy.exporting import exporter
 from tf_lifelong.deploy.exporting.exporter import verify
 from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles
 from tf_lifelong.deploy.exporting.signatures import ExportedModel
+from tf_lifelong.deploy.protocol import as_array
+from tf_lifelong.deploy.server import Server
 from tf_lifelong.deploy.versions import read_warmup
+from tf_lifelong.model.inference import Inference
 
 SCRIPT = Path(__file__).parents[2] / "export" / "export_model.py"
 
@@ -76,7 +82,7 @@ def test_encoder_only_holds_nothing_that_draws(grown, int8_encoder):
     assert [path.name for path in int8_encoder.onnx.glob("*.onnx")] == ["encoder.onnx"]
     warmup = {each.model_spec.signature_name: each for each in read_warmup(folders[0])}
     assert warmup.keys() == {"encode", "serving_default", "describe"}
-    pixels = tf.make_ndarray(warmup["encode"].inputs["image"])
+    pixels = as_array(warmup["encode"].inputs[0].value)
     np.testing.assert_array_equal(
         pixels, np.random.default_rng(0).integers(0, 256, pixels.shape, "u1")
     )
@@ -86,6 +92,7 @@ def test_int8_holds_int8_weights_and_stays_close_on_real_images(int8_encoder):
     file = onnx.load(int8_encoder.onnx / "encoder.onnx")
     largest = max(file.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
     assert (largest.data_type, file.ir_version) == (onnx.TensorProto.INT8, 7)
+    assert [(each.domain, each.version) for each in file.opset_import] == [("", 13)]
     assert "description" in {entry.key for entry in file.metadata_props}
     digits = real_images((28, 28, 1), 256)
     probs = OnnxFiles(int8_encoder.onnx).run("encode", {"image": digits})["class_probs"]
@@ -96,11 +103,11 @@ def test_onnx_refuses_what_it_can(grown):
     files, cases = OnnxFiles(grown.onnx), bad_requests(grown.model)
     signature, inputs, _ = cases.pop("empty")
     assert len(files.run(signature, inputs)["z"]) == 0
-    signature, inputs, _ = cases.pop("rows")
-    assert len(files.run(signature, inputs)["image"]) == 2
-    for signature, inputs, word in cases.values():
-        with pytest.raises(Exception, match=word):
+    for case, (signature, inputs, word) in cases.items():
+        with pytest.raises(Exception, match=word.replace(" ", "_")) as raised:
             files.run(signature, inputs)
+        # Every provider checks a reshape, but not every one checks an index.
+        assert signature == "encode" or "Reshape node" in str(raised.value), case
 
 
 def test_an_export_holds_no_training_pixels_or_file_names(tmp_path, monkeypatch):
@@ -123,20 +130,120 @@ def test_an_export_holds_no_training_pixels_or_file_names(tmp_path, monkeypatch)
             assert form.tobytes() not in everything
 
 
-def test_a_version_is_never_overwritten(grown):
-    before = content(grown.saved_model, grown.onnx)
-    with pytest.raises(LifelongError, match="never overwritten"):
-        export(grown.model, grown.onnx.parents[1], encoder_only=True)
-    assert content(grown.saved_model, grown.onnx) == before
+def remove_version(out, number):
+    for kind in ("saved_model", "onnx"):
+        shutil.rmtree(out / kind / str(number))
+
+
+@pytest.fixture
+def out(grown, tmp_path):
+    """An export folder that holds version 2, for the test to change."""
+    return shutil.copytree(grown.onnx.parents[1], tmp_path / "out")
+
+
+def test_a_number_never_means_two_things(grown, out):
+    model = grown.model
+    renamed = replace(model, catalog=replace(model.catalog, tasks=("figures", "clothes")))
+    other_prior = replace(model, prior=replace(model.prior, mean=model.prior.mean + 1))
+    before = content(out)
+    with pytest.raises(LifelongError, match="rollback RUN 2"):
+        export(changed(model), out)
+    assert content(out) == before
+    remove_version(out, 2)
+    for other in (changed(model), renamed, other_prior):
+        with pytest.raises(LifelongError, match="with other content"):
+            export(other, out)
+    for flag in ("int8", "encoder_only"):
+        with pytest.raises(LifelongError, match="with neither --int8 nor --encoder-only"):
+            export(model, out, **{flag: True})
+    assert list(out.glob("*/*")) == []
+    assert b"digits" not in content(out)
+
+
+def test_the_same_model_may_be_exported_again(grown, out, tmp_path):
+    grown.model.save(tmp_path / "run")
+    served = content(out / "saved_model")
+    shutil.rmtree(out / "onnx")
+    saved_model, onnx_folder = export(tmp_path / "run", out)
+    assert content(saved_model) == served
+    (onnx_folder / "decoder.onnx").write_bytes(b"damaged")
+    with pytest.raises(LifelongError, match="has changed since it was exported"):
+        export(grown.model, out)
+    remove_version(out, 2)
+    assert [folder.is_dir() for folder in export(grown.model, out)] == [True, True]
+
+
+def test_a_version_that_was_copied_in_keeps_its_number(grown, out):
+    (out / "versions.json").unlink()
+    with pytest.raises(LifelongError, match="not on record"):
+        export(grown.model, out)
+    remove_version(out, 2)
+    with pytest.raises(LifelongError, match="not on record"):
+        export(grown.model, out)
+    (out / "versions.json").write_text("[")
+    with pytest.raises(LifelongError, match="is damaged"):
+        export(grown.model, out)
+
+
+def test_an_encoder_only_export_never_lies_beside_a_generator(exported, grown, tmp_path):
+    earlier = exported("grey")
+    out = shutil.copytree(earlier.onnx.parents[1], tmp_path / "out")
+    for kind in ("saved_model", "onnx"):
+        with pytest.raises(LifelongError, match=f"has a generator in .*{kind}/1"):
+            export(grown.model, out, encoder_only=True)
+        (out / kind / "1").rename(out / kind / ".1.partial")  # As a killed export leaves it.
+    export(grown.model, out, encoder_only=True)
+    assert networks_in(earlier.model, out) == set()
+    assert networks_in(grown.model, out) == {"encoder", "classifier"}
+
+
+def test_a_model_that_cannot_draw_exports_what_it_has(exported, tmp_path, monkeypatch):
+    model, specs = replace(exported("grey").model), Inference.input_specs.fget
+    monkeypatch.setattr(
+        Inference, "input_specs", property(lambda x: {"encode": specs(x)["encode"]})
+    )
+    with pytest.raises(LifelongError, match="without int8"):
+        export(model, tmp_path, int8=True)
+    saved_model, onnx_folder = export(model, tmp_path)
+    assert [path.name for path in onnx_folder.glob("*.onnx")] == ["encoder.onnx"]
+    digits = real_images((28, 28, 1), 5)
+    with Server(saved_model.parent) as server, Client(server.address) as client:
+        assert (client.describe().pairs, client.describe().drawn_shape) == ((), None)
+        assert_same(
+            {"p": client.encode(digits).class_probs}, {"p": model.encode(digits).class_probs}
+        )
+
+
+def test_exporting_and_serving_leave_the_process_as_it_was(exported, tmp_path):
+    exported("grey").model.save(tmp_path / "run")
+    program = """
+import logging, os, numpy, tensorflow as tf, tf_lifelong
+model = tf_lifelong.load("run")
+
+def state():
+    loggers = logging.root, logging.getLogger("tensorflow"), logging.getLogger("tf_lifelong")
+    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    return dict(os.environ), [(x.level, x.handlers[:]) for x in loggers], tf32
+
+tf.get_logger()
+before = state()
+saved_model, _ = tf_lifelong.export(model, "out", int8=True)
+from tf_lifelong.deploy.server import Server
+with Server(saved_model.parent) as server, tf_lifelong.Client(server.address) as client:
+    client.classify(numpy.zeros((1, 28, 28, 1), "uint8"))
+assert state() == before
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
 
 
 def test_an_export_that_disagrees_leaves_nothing(grown, tmp_path, monkeypatch):
-    other = replace(grown.model, weights={k: 1.01 * v for k, v in grown.model.weights.items()})
+    other = changed(grown.model)
     write = exporter.write_onnx
     monkeypatch.setattr(exporter, "write_onnx", lambda _, to: write(ExportedModel(other, True), to))
     with pytest.raises(LifelongError, match="in ONNX, z of encode differs"):
         export(grown.model, tmp_path, encoder_only=True)
-    assert list(tmp_path.glob("*/*")) == []
+    assert list(tmp_path.glob("*/*")) == list(tmp_path.glob("*.json")) == []
 
 
 @pytest.mark.parametrize(
@@ -163,9 +270,7 @@ def test_verification_notices(grown, output, damage, int8):
 def test_mistakes(grown, tmp_path):
     model, file = grown.model, tmp_path / "file"
     file.touch()
-    gan = random_model((16, 16, 1), {"digits": ("0", "1")}, method="gan-replay")
     for mistake, message in [
-        (lambda: export(gan, tmp_path), "gan-replay trains no encoder"),
         (lambda: export(model.untrained(model.config, model.preprocessing), tmp_path), "no task"),
         (lambda: export(model, tmp_path, version=1), "is version 2"),
         (lambda: export(model, file), "is a file"),

@@ -1,4 +1,4 @@
-"""The embedded server: new versions, damaged versions, limits and signals."""
+"""The embedded server: new, replaced and damaged versions, limits, health and signals."""
 
 import shutil
 import signal
@@ -7,22 +7,27 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import grpc
 import numpy as np
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest
 from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from tests.deploy.models import assert_same, real_images
+from tests.deploy.models import assert_same, changed, model_spec, predict_request, real_images
 from tf_lifelong import LifelongError
 from tf_lifelong.api import deployment
+from tf_lifelong.deploy import client as client_module
+from tf_lifelong.deploy import server as server_module
 from tf_lifelong.deploy.client import Client, Connection
 from tf_lifelong.deploy.folders import WARMUP, find_base_path
-from tf_lifelong.deploy.protocol import MAX_REQUEST_BYTES, model_spec, predict_request
+from tf_lifelong.deploy.protocol import MAX_REQUEST_BYTES, ServingError
 from tf_lifelong.deploy.server import Server
-from tf_lifelong.deploy.versions import Versions
+from tf_lifelong.deploy.versions import Servable, Versions, session_config
 
 DIGITS = real_images((28, 28, 1), 6)
 WEIGHTS = "variables/variables.data-00000-of-00001"
@@ -73,8 +78,8 @@ def test_an_export_under_eight_busy_clients_fails_no_request(exported, grown, ba
 def test_a_call_starts_over_when_its_version_is_retired(grown, base_path, monkeypatch):
     predict = Connection.predict
 
-    def retiring_after_one_part(self, signature, inputs, version):
-        reply = predict(self, signature, inputs, version)
+    def retiring_after_one_part(self, signature, inputs, version, *tag):
+        reply = predict(self, signature, inputs, version, *tag)
         if (signature, version) == ("encode", 1):
             shutil.copytree(grown.saved_model, base_path / "2")
             shutil.rmtree(base_path / "1")
@@ -167,10 +172,46 @@ def test_the_export_and_its_base_path_are_both_accepted(base_path):
     assert find_base_path(base_path.parent) == find_base_path(base_path) == base_path
 
 
-def test_sigint_stops_it_and_the_handlers_return(base_path, monkeypatch):
+def test_sigterm_lets_open_calls_finish_and_the_handlers_return(exported, base_path, monkeypatch):
+    running, stopping, calls = threading.Event(), threading.Event(), []
+    run, enter = Servable.run, Server.__enter__
+
+    def slow_run(self, signature, inputs):
+        if signature == "encode":
+            running.set()
+            assert stopping.wait(60)
+        return run(self, signature, inputs)
+
+    def classify(address):
+        with Client(address) as client:
+            return client.classify(DIGITS).label
+
+    def watch(address):
+        with grpc.insecure_channel(address) as channel:
+            states = HealthStub(channel).Watch(HealthCheckRequest(), timeout=60)
+            assert next(states).status == HealthCheckResponse.SERVING
+            calls.append(pool.submit(classify, address))
+            try:
+                return next(states).status
+            finally:
+                stopping.set()
+
+    def enter_and_call(self):
+        enter(self)
+        monkeypatch.setattr(Servable, "run", slow_run)
+        calls.insert(0, pool.submit(watch, self.address))
+        return self
+
     before = signal.getsignal(signal.SIGTERM)
-    monkeypatch.setattr(deployment, "sleep", lambda _: signal.raise_signal(signal.SIGINT))
-    deployment.serve(base_path, port=0)
+    monkeypatch.setattr(Server, "__enter__", enter_and_call)
+    monkeypatch.setattr(
+        deployment, "sleep", lambda _: [running.wait(60), signal.raise_signal(signal.SIGTERM)]
+    )
+    with ThreadPoolExecutor(2) as pool:
+        deployment.serve(base_path, port=0)
+    last_state, labels = (call.result() for call in calls)
+    assert last_state == HealthCheckResponse.NOT_SERVING
+    assert list(labels) == list(exported("grey").model.encode(DIGITS).label)
     assert signal.getsignal(signal.SIGTERM) == before
 
 
@@ -188,3 +229,94 @@ def test_a_process_logs_its_address_and_stops_on_sigterm(base_path):
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_a_replaced_version_is_reloaded_and_its_callers_follow(
+    exported, base_path, tmp_path, monkeypatch
+):
+    first = exported("grey").model
+    second = replace(changed(first), catalog=replace(first.catalog, classes=("a", "b", "c")))
+    replacement, _ = deployment.export(second, tmp_path / "elsewhere")
+    # Only the server can now tell the client that the names it holds are stale.
+    monkeypatch.setattr(client_module, "_DESCRIPTION_SECONDS", 3600)
+    with Server(base_path, poll_seconds=0.05) as server, Client(server.address) as client:
+        (base_path / "1" / WEIGHTS).unlink()
+        wait_until(lambda: statuses(server)[1].status.error_message)
+        assert list(client.classify(DIGITS).label) == list(first.encode(DIGITS).label)
+        shutil.copytree(replacement, base_path / "1", dirs_exist_ok=True)
+        wait_until(lambda: not statuses(server)[1].status.error_message)
+        encoding, expected = client.encode(DIGITS), second.encode(DIGITS)
+    assert list(encoding.label) == list(expected.label)
+    assert_same({"z": encoding.z}, {"z": expected.z})
+
+
+def test_a_new_class_can_be_drawn_as_soon_as_it_is_served(grown, base_path, monkeypatch):
+    monkeypatch.setattr(client_module, "_DESCRIPTION_SECONDS", 3600)
+    with Server(base_path, poll_seconds=0.05) as server, Client(server.address) as client:
+        assert client.describe().version == 1
+        shutil.copytree(grown.saved_model, base_path / ".2").rename(base_path / "2")
+        wait_until(lambda: 2 in statuses(server))
+        assert client.generate(1, label="coat").version == 2
+
+
+@pytest.mark.parametrize(
+    "method", ["tensorflow.serving.PredictionService/Predict", "grpc.health.v1.Health/Watch"]
+)
+def test_callers_that_stall_starve_nobody(base_path, monkeypatch, method):
+    monkeypatch.setattr(server_module, "_ARRIVAL_GRACE_SECONDS", 0)
+    released, excess = threading.Event(), 100
+
+    def silence():
+        released.wait()
+        yield from ()
+
+    try:
+        with Server(base_path) as server:
+            channel = grpc.insecure_channel(server.address)
+            start = channel.stream_stream(f"/{method}")
+            calls = [start(silence()) for _ in range(server_module.MAX_ARRIVING + excess)]
+            wait_until(lambda: sum(call.done() for call in calls) == excess)
+            with Client(server.address) as client:
+                assert len(client.classify(DIGITS).label) == len(DIGITS)
+        assert all(call.exception(60) for call in calls)
+        channel.close()
+    finally:
+        released.set()
+
+
+def test_a_full_queue_refuses_work_but_answers_health_checks(base_path, monkeypatch):
+    monkeypatch.setattr(server_module, "MAX_ACCEPTED", 1)
+    running, released, run = threading.Event(), threading.Event(), Servable.run
+
+    def held(self, signature, inputs):
+        if signature == "encode":
+            running.set()
+            assert released.wait(60)
+        return run(self, signature, inputs)
+
+    with (
+        Server(base_path) as server,
+        Client(server.address) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        monkeypatch.setattr(Servable, "run", held)
+        first = pool.submit(client.classify, DIGITS)
+        assert running.wait(60)
+        with pytest.raises(ServingError, match="RESOURCE_EXHAUSTED"):
+            client.classify(DIGITS)
+        with grpc.insecure_channel(server.address) as channel:
+            check = HealthStub(channel).Check
+            for service in ("", "tensorflow.serving.PredictionService"):
+                reply = check(HealthCheckRequest(service=service), timeout=30)
+                assert reply.status == HealthCheckResponse.SERVING
+            with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+                check(HealthCheckRequest(service="other"), timeout=30)
+        released.set()
+        assert list(first.result().label) == list(client.classify(DIGITS).label)
+
+
+def test_a_gpu_is_used_only_without_tf32(monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    assert dict(session_config().device_count) == {"GPU": 0}
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert dict(session_config().device_count) == {}

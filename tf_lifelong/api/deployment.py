@@ -1,6 +1,7 @@
 """Exporting a model, and serving the export."""
 
 import logging
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from tf_lifelong.errors import LifelongError
 logger = logging.getLogger(__name__)
 
 _PORTS = range(2**16)
+_TF_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
 def export(
@@ -27,27 +29,28 @@ def export(
     """Write `out/saved_model/<n>` and `out/onnx/<n>` for version n, and return those folders.
 
     `int8` quantises the ONNX encoder. `encoder_only` leaves out everything that can draw an image.
+    A number that `out` has held is refused for any other content; the same may be exported again.
     """
     out = Path(out)
     if out.is_file():
         raise LifelongError(f"{out} is a file. Choose a folder for the export.")
     loaded = load(model, version)
-    if not loaded.version:
+    if not loaded.catalog.tasks:
         raise LifelongError("The model has learned no task yet, so there is nothing to export.")
     if version not in (None, loaded.version):
         raise LifelongError(f"This model is version {loaded.version}, not {version}.")
-    if loaded.config.method == "gan-replay":
-        raise LifelongError("The method gan-replay trains no encoder, so it cannot be exported.")
-    from tf_lifelong.deploy.exporting.exporter import export_version
-    from tf_lifelong.deploy.exporting.signatures import ExportedModel
+    with _settings_kept():
+        from tf_lifelong.deploy.exporting.exporter import export_version
+        from tf_lifelong.deploy.exporting.signatures import ExportedModel
 
-    return export_version(ExportedModel(loaded, encoder_only), out, int8=int8)
+        return export_version(ExportedModel(loaded, encoder_only), out, int8=int8)
 
 
 def serve(directory: str | Path, *, port: int = 8500, host: str = "127.0.0.1") -> None:
     """Serve an export over gRPC until SIGINT or SIGTERM. Call it from the main thread.
 
-    `directory` is the export or its `saved_model` folder. Port 0 picks a free one.
+    `directory` is the export or its `saved_model` folder. Port 0 picks a free one. Open calls
+    are finished before it returns.
     """
     if port not in _PORTS:
         raise LifelongError(f"The port must be from 0 to {_PORTS[-1]}; got {port}.")
@@ -58,6 +61,30 @@ def serve(directory: str | Path, *, port: int = 8500, host: str = "127.0.0.1") -
         logger.info("Serving %s on %s", base_path, server.address)
         while True:
             sleep(1)
+
+
+@contextmanager
+def _settings_kept() -> Iterator[None]:
+    """Keep the converters from changing the caller's logging.
+
+    Importing tf2onnx sets TensorFlow's log level in the environment. absl and ONNX Runtime's
+    quantiser give the root logger a handler if it has none, after which the caller's own
+    `logging.basicConfig` would do nothing.
+    """
+    level = os.environ.get(_TF_LOG_LEVEL)
+    # This handler prints what Python prints when there is none.
+    stand_in = None if logging.root.handlers else logging.lastResort or logging.NullHandler()
+    if stand_in:
+        logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        if stand_in:
+            logging.root.removeHandler(stand_in)
+        if level is None:
+            os.environ.pop(_TF_LOG_LEVEL, None)
+        else:
+            os.environ[_TF_LOG_LEVEL] = level
 
 
 @contextmanager

@@ -1,31 +1,41 @@
-"""The Python client of TF-Serving and of the embedded server."""
+"""The Python client of TF-Serving and of the embedded server. It needs no TensorFlow."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar
 
 import grpc
 import numpy as np
-import tensorflow as tf
-from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tf_lifelong.data.readers import ReadOptions, SourceLike, read_images
-from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description, TensorLayout, check_inputs
+from tf_lifelong.deploy.description import (
+    DESCRIBE_INPUTS,
+    Arrays,
+    Description,
+    TensorLayout,
+    check_inputs,
+)
 from tf_lifelong.deploy.protocol import (
+    DESCRIPTION_HEADER,
     MAX_BATCH_SIZE,
     MODEL_NAME,
+    PREDICTION_SERVICE,
+    PredictRequest,
+    PredictResponse,
     ServingError,
-    model_spec,
+    as_array,
+    description_tag,
     predict_request,
 )
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.model.results import Encoding, Samples
-from tf_lifelong.store.format import Arrays
 
 _Reply = TypeVar("_Reply")
 
 _DESCRIPTION_SECONDS = 1
+_BYTES_PER_REQUEST = 4 * 2**20
+"""Holds 27 images at a backbone's size, which a CPU answers well within the default timeout."""
 
 # TF-Serving sends each pixel as an integer, so a batch of images soon passes gRPC's 4 MiB.
 _OPTIONS = [("grpc.max_receive_message_length", -1)]
@@ -33,7 +43,9 @@ _CAUSES = {
     grpc.StatusCode.UNAVAILABLE: "is unreachable or overloaded, or differs from the client on TLS",
     grpc.StatusCode.DEADLINE_EXCEEDED: "did not answer within the timeout",
     grpc.StatusCode.NOT_FOUND: "does not serve this model or version",
-    grpc.StatusCode.FAILED_PRECONDITION: "serves a model without this signature",
+    grpc.StatusCode.FAILED_PRECONDITION: (
+        "lacks this signature, or batched the request with another caller's bad one"
+    ),
     grpc.StatusCode.INVALID_ARGUMENT: "refused the input",
     grpc.StatusCode.RESOURCE_EXHAUSTED: "found the request too large, or has too many",
     grpc.StatusCode.UNIMPLEMENTED: "does not speak TF-Serving's protocol",
@@ -45,6 +57,14 @@ class ServedEncoding(Encoding):
     """An encoding, whose `z` means something only to its version."""
 
     version: int
+    embedding: np.ndarray | None = None
+    novelty: np.ndarray | None = None
+    embedding_id: str | None = None
+
+    @property
+    def unknown(self) -> np.ndarray | None:
+        """Whether each image is unlike all that the model has learned."""
+        return None if self.novelty is None else self.novelty > 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +83,11 @@ class Classification:
     """Of `label`; 0 if the model has no classes."""
     task: np.ndarray
     version: int
+    novelty: np.ndarray | None
+    """From 0 to 1, and higher for stranger images."""
+    unknown: np.ndarray | None
+    """Whether each image is unlike all that the model has learned."""
+    embedding_id: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +96,13 @@ class Decoding:
 
     x: np.ndarray
     version: int
+
+
+class _Served(NamedTuple):
+    """A version as the server described it, and the tag by which the server knows that text."""
+
+    description: Description
+    tag: str
 
 
 class Client:
@@ -97,30 +129,27 @@ class Client:
             )
         self._batch_size = batch_size
         self._connection = Connection(address, model, timeout, credentials)
-        self._recent: dict[int | None, tuple[float, Description]] = {}
+        self._recent: dict[int | None, tuple[float, _Served]] = {}
 
     def describe(self, version: int | None = None) -> Description:
         """Ask for the names, the preprocessing and the inputs of a version."""
-        outputs, served = self._connection.predict("describe", DESCRIBE_INPUTS, version)
-        # The server numbers a version by its folder, which may have been renamed.
-        stored = Description.from_json(outputs["description"][0])
-        description = stored.model_copy(update={"version": served})
-        self._recent[version] = time.monotonic() + _DESCRIPTION_SECONDS, description
-        return description
+        return self._ask(version).description
 
     def encode(
         self, source: SourceLike, options: ReadOptions | None = None, *, version: int | None = None
     ) -> ServedEncoding:
         """Embed and classify every image of a source, in input order."""
 
-        def call(description: Description) -> ServedEncoding:
+        def call(served: _Served) -> ServedEncoding:
+            description = served.description
             images, paths = read_images(source, options, description.preprocessing)
             return ServedEncoding(
-                **self._predict(description, "encode", {"image": images.store}),
+                **self._predict(served, "encode", {"image": images.store}),
                 class_names=np.array(description.classes, str),
                 task_names=np.array(description.tasks),
                 path=paths,
                 version=description.version,
+                embedding_id=description.embedding_id,
             )
 
         return self._on_one_version(call, version)
@@ -130,8 +159,15 @@ class Client:
     ) -> Classification:
         """Name the class and the task of every image of a source, in input order."""
         encoding = self.encode(source, options, version=version)
-        probability = encoding.class_probs.max(axis=1, initial=0)
-        return Classification(encoding.label, probability, encoding.task, encoding.version)
+        return Classification(
+            label=encoding.label,
+            probability=encoding.class_probs.max(axis=1, initial=0),
+            task=encoding.task,
+            version=encoding.version,
+            novelty=encoding.novelty,
+            unknown=encoding.unknown,
+            embedding_id=encoding.embedding_id,
+        )
 
     def generate(
         self,
@@ -144,7 +180,8 @@ class Client:
     ) -> ServedSamples:
         """Draw the `n` images that `Model.generate` draws."""
 
-        def call(description: Description) -> ServedSamples:
+        def call(served: _Served) -> ServedSamples:
+            description = served.description
             _, width = _layouts(description, "generate")["noise"].shape
             assert width is not None
             catalog, rng = description.catalog, np.random.default_rng(seed)
@@ -152,7 +189,7 @@ class Client:
             class_id, task_id = catalog.pair_classes[pairs], catalog.pair_tasks[pairs]
             noise = rng.standard_normal((n, width), np.float32)
             inputs: Arrays = {"noise": noise, "class_id": class_id, "task_id": task_id}
-            x = self._predict(description, "generate", inputs)["image"]
+            x = self._predict(served, "generate", inputs)["image"]
             names = catalog.class_names(class_id), catalog.task_names(task_id)
             return ServedSamples(x, *names, description.version)
 
@@ -168,10 +205,11 @@ class Client:
     ) -> Decoding:
         """Return the images for outputs of `encode`. Name the version that gave those."""
 
-        def call(description: Description) -> Decoding:
+        def call(served: _Served) -> Decoding:
+            description = served.description
             arrays = (np.asarray(array, np.float32) for array in (z, class_probs, task_probs))
             inputs = dict(zip(_layouts(description, "decode"), arrays, strict=True))
-            x = self._predict(description, "decode", inputs)["image"]
+            x = self._predict(served, "decode", inputs)["image"]
             return Decoding(x, description.version)
 
         return self._on_one_version(call, version)
@@ -186,27 +224,40 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _on_one_version(self, call: Callable[[Description], _Reply], version: int | None) -> _Reply:
-        """Make a call, and start it over if the server retires its version meanwhile."""
-        expiry, description = self._recent.get(version, (0, None))
-        if description is None or time.monotonic() > expiry:
-            description = self.describe(version)
-        try:
-            return call(description)
-        except ServingError as error:
-            if error.code != grpc.StatusCode.NOT_FOUND:
-                raise
-        return call(self.describe(version))
+    def _ask(self, version: int | None) -> _Served:
+        outputs, number = self._connection.predict("describe", DESCRIBE_INPUTS, version)
+        (text,) = outputs["description"]
+        # The server numbers a version by its folder, which may have been renamed.
+        description = replace(Description.from_json(text), version=number)
+        served = _Served(description, description_tag(text))
+        self._recent[version] = time.monotonic() + _DESCRIPTION_SECONDS, served
+        return served
 
-    def _predict(
-        self, description: Description, signature: str, inputs: Arrays
-    ) -> dict[str, np.ndarray]:
+    def _on_one_version(self, call: Callable[[_Served], _Reply], version: int | None) -> _Reply:
+        """Make a call, and start it over for as long as a change of version is why it fails."""
+        expiry, served = self._recent.get(version, (0, None))
+        if served is None or time.monotonic() > expiry:
+            served = self._ask(version)
+        while True:
+            try:
+                return call(served)
+            except LifelongError as error:
+                if isinstance(error, ServingError) and error.code != grpc.StatusCode.NOT_FOUND:
+                    raise
+                # Our own checks fail too, if the caller knows of a newer version before we do.
+                tried, served = served, self._ask(version)
+                if served == tried:
+                    raise
+
+    def _predict(self, served: _Served, signature: str, inputs: Arrays) -> dict[str, np.ndarray]:
         # In a batch that the server forms, one bad request would fail its neighbours.
-        check_inputs(description, signature, inputs)
-        parts = []
-        for start in range(0, len(next(iter(inputs.values()))), self._batch_size):
-            rows = {name: array[start : start + self._batch_size] for name, array in inputs.items()}
-            outputs, _ = self._connection.predict(signature, rows, description.version)
+        check_inputs(served.description, signature, inputs)
+        row_bytes = sum(array[:1].nbytes for array in inputs.values())
+        size = max(1, min(self._batch_size, _BYTES_PER_REQUEST // row_bytes))
+        version, parts = served.description.version, []
+        for start in range(0, len(next(iter(inputs.values()))), size):
+            rows = {name: array[start : start + size] for name, array in inputs.items()}
+            outputs, _ = self._connection.predict(signature, rows, version, served.tag)
             parts.append(outputs)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -214,7 +265,8 @@ class Client:
 def _layouts(description: Description, signature: str) -> dict[str, TensorLayout]:
     if signature not in description.inputs:
         raise LifelongError(
-            f"Version {description.version} cannot {signature}: only its encoder was exported."
+            f"Version {description.version} cannot {signature}: its model lacks the networks for "
+            "that, or only its encoder was exported."
         )
     return description.inputs[signature]
 
@@ -230,21 +282,25 @@ class Connection:
             self._channel = grpc.secure_channel(address, credentials, _OPTIONS)
         else:
             self._channel = grpc.insecure_channel(address, _OPTIONS)
-        self._stub = PredictionServiceStub(self._channel)
+        self._call = self._channel.unary_unary(
+            f"/{PREDICTION_SERVICE}/Predict",
+            PredictRequest.SerializeToString,
+            PredictResponse.FromString,
+        )
 
     def predict(
-        self, signature: str, inputs: Arrays, version: int | None
+        self, signature: str, inputs: Arrays, version: int | None, tag: str = ""
     ) -> tuple[dict[str, np.ndarray], int]:
         """Return the outputs, and the version that gave them."""
-        request = predict_request(model_spec(self._model, version, signature), inputs)
+        request = predict_request(self._model, version, signature, inputs)
         try:
-            reply = self._stub.Predict(request, self._timeout)
+            reply = self._call(request, self._timeout, ((DESCRIPTION_HEADER, tag),))
         except grpc.RpcError as error:
             code = error.code()
             cause = _CAUSES.get(code, "failed")
             message = f"The server at {self._address} {cause} ({code.name}: {error.details()})"
             raise ServingError(message, code) from None
-        outputs = {name: tf.make_ndarray(tensor) for name, tensor in reply.outputs.items()}
+        outputs = {entry.key: as_array(entry.value) for entry in reply.outputs}
         return outputs, reply.model_spec.version.value
 
     def close(self) -> None:

@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.images import Preprocessing
+from tf_lifelong.images import Preprocessing, Shape
 from tf_lifelong.model.catalog import Catalog, Pair
-from tf_lifelong.store.format import Arrays
+
+Arrays = Mapping[str, np.ndarray]
 
 DESCRIBE_INPUTS = {"row": np.zeros(1, np.int32)}
 """TF-Serving's batching needs an input with a batch axis, even where its values do not matter."""
@@ -28,38 +29,58 @@ class TensorLayout(NamedTuple):
         return f"{self.dtype} [{sizes}]"
 
 
-class Description(BaseModel):
+@dataclass(frozen=True)
+class Description:
     """All that a caller needs to know to use one version."""
-
-    model_config = ConfigDict(frozen=True)
 
     version: int
     tasks: tuple[str, ...]
     classes: tuple[str, ...]
-    pairs: tuple[Pair, ...]
-    """What can be generated. Empty in an export without a generator."""
+    pairs: tuple[tuple[int, int, int], ...]
+    """The task id, class id and number of training images of whatever can be generated."""
     preprocessing: Preprocessing
     inputs: dict[str, dict[str, TensorLayout]]
     """The named inputs of each signature."""
+    embedding_id: str | None = None
+    """Equal for two versions exactly where their embeddings can be compared."""
+    drawn_shape: Shape | None = None
+    """The shape of generated images, if the export can draw."""
+    backbone: str | None = None
+    content_hash: str | None = None
+    """Changes with any name or weight, so that it tells two models of one number apart."""
 
     @cached_property
     def catalog(self) -> Catalog:
-        """The names and the pairs, as the model holds them."""
-        return Catalog(self.tasks, self.classes, self.pairs)
+        """The names, and the pairs that can be generated."""
+        return Catalog(self.tasks, self.classes, tuple(Pair(*pair) for pair in self.pairs))
 
     def to_json(self) -> str:
         """Return the description as ASCII text."""
-        return json.dumps(self.model_dump())
+        return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Undo `to_json`."""
-        return cls.model_validate(json.loads(text))
+        """Undo `to_json`. Unknown keys are skipped, since clients are upgraded after servers."""
+        stored = json.loads(text, object_hook=_with_tuples)
+        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values["preprocessing"] = Preprocessing.from_dict(stored["preprocessing"])
+        values["inputs"] = {
+            signature: {name: TensorLayout(*layout) for name, layout in layouts.items()}
+            for signature, layouts in stored["inputs"].items()
+        }
+        return cls(**values)
+
+
+def _with_tuples(mapping: dict[str, Any]) -> dict[str, Any]:
+    def convert(value: Any) -> Any:
+        return tuple(map(convert, value)) if isinstance(value, list) else value
+
+    return {key: convert(value) for key, value in mapping.items()}
 
 
 def check_inputs(description: Description, signature: str, inputs: Arrays) -> None:
     """Raise unless a signature can take these arrays."""
-    layouts = {name: TensorLayout(str(array.dtype), array.shape) for name, array in inputs.items()}
+    layouts = {name: TensorLayout(array.dtype.name, array.shape) for name, array in inputs.items()}
     check_layouts(description.inputs[signature], layouts)
     check_values(description.catalog, inputs)
 
@@ -81,7 +102,7 @@ def check_layouts(expected: Mapping[str, TensorLayout], given: Mapping[str, Tens
 
 
 def check_values(catalog: Catalog, inputs: Arrays) -> None:
-    """Raise on numbers that are not finite, and on ids that the model has not learned together."""
+    """Raise on numbers that are not finite, and on ids that the model cannot draw together."""
     for name, array in inputs.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise LifelongError(f"{name} must be finite.")
@@ -93,8 +114,7 @@ def check_values(catalog: Catalog, inputs: Arrays) -> None:
         if not 0 <= task_id < len(catalog.tasks):
             last = len(catalog.tasks) - 1
             raise LifelongError(f"task_id must be from 0 to {last}; got {task_id}.")
-        learned = catalog.pair_classes[catalog.pair_tasks == task_id].tolist()
+        drawn = catalog.pair_classes[catalog.pair_tasks == task_id].tolist()
         raise LifelongError(
-            f"class_id must be one of {learned} for task {catalog.tasks[task_id]!r}; "
-            f"got {class_id}."
+            f"class_id must be one of {drawn} for task {catalog.tasks[task_id]!r}; got {class_id}."
         )

@@ -2,42 +2,48 @@
 
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
 import grpc
 from grpc import ServicerContext, StatusCode
+from grpc_health.v1 import health, health_pb2
 from tensorflow_serving.apis import get_model_metadata_pb2 as metadata
 from tensorflow_serving.apis import get_model_status_pb2 as status
-from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
-from tensorflow_serving.apis.model_pb2 import ModelSpec
-from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceServicer
-from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
-from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceServicer
 
 from tf_lifelong.deploy.protocol import (
     DEFAULT_SIGNATURE,
+    DESCRIPTION_HEADER,
     MAX_REQUEST_BYTES,
     MODEL_NAME,
-    as_protos,
-    model_spec,
+    PREDICTION_SERVICE,
+    Message,
+    PredictRequest,
+    predict_response,
 )
 from tf_lifelong.deploy.versions import Servable, Version, Versions
 from tf_lifelong.errors import LifelongError, suggest
 
 logger = logging.getLogger(__name__)
 
-_WORKERS = 4
-_MAX_OPEN_REQUESTS = 64
-_GRACE_SECONDS = 5
+MAX_RUNNING = 4
+MAX_ACCEPTED = 64
+"""Requests that have arrived whole, and are running or waiting for their turn."""
+MAX_ARRIVING = 128
+"""Calls whose request has not arrived yet."""
+# Each of those holds a thread. The spare ones answer health checks, and refuse the excess.
+_THREADS = MAX_ACCEPTED + MAX_ARRIVING + 16
+_GRACE_SECONDS = 25
+_ARRIVAL_GRACE_SECONDS = 3
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # By default a second server would share a port in use, and take some of its requests.
     ("grpc.so_reuseport", 0),
 ]
-
+_MODEL_SERVICE = "tensorflow.serving.ModelService"
 _SIGNATURE_DEF = "signature_def"
 
 
@@ -61,14 +67,9 @@ class Server:
         self._versions = Versions(base_path)
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, args=[poll_seconds], daemon=True)
-        self._server = grpc.server(
-            ThreadPoolExecutor(_WORKERS),
-            options=_OPTIONS,
-            maximum_concurrent_rpcs=_MAX_OPEN_REQUESTS,
-        )
-        services = Services(self._versions)
-        prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, self._server)
-        model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, self._server)
+        self._arrivals, self._health = _Arrivals(), _Health()
+        self._threads = ThreadPoolExecutor(_THREADS)
+        self._server = grpc.server(self._threads, self._handlers(), options=_OPTIONS)
 
     def __enter__(self) -> Self:
         self._versions.refresh()
@@ -82,8 +83,32 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._server.stop(_GRACE_SECONDS).wait()
+        self._health.close()
+        stopped = self._server.stop(_GRACE_SECONDS)
+        if not stopped.wait(_ARRIVAL_GRACE_SECONDS):
+            self._arrivals.cancel_all()
+            stopped.wait()
+        self._threads.shutdown()
         self._watcher.join()
+
+    def _handlers(self) -> list[grpc.GenericRpcHandler]:
+        services, handler = _Services(self._versions), self._arrivals.handler
+        methods = {
+            PREDICTION_SERVICE: {
+                "Predict": handler(services.predict, PredictRequest),
+                "GetModelMetadata": handler(
+                    services.get_metadata, metadata.GetModelMetadataRequest
+                ),
+            },
+            _MODEL_SERVICE: {
+                "GetModelStatus": handler(services.get_status, status.GetModelStatusRequest)
+            },
+            health.SERVICE_NAME: {
+                "Check": handler(self._health.Check, health_pb2.HealthCheckRequest),
+                "Watch": self._health.watch_handler(self._arrivals),
+            },
+        }
+        return [grpc.method_handlers_generic_handler(*service) for service in methods.items()]
 
     def _listen(self) -> int:
         address = f"{self._host}:{self._port}"
@@ -105,14 +130,98 @@ class Server:
                 logger.warning("Cannot look for new versions: %s", error)
 
 
-class Services(PredictionServiceServicer, ModelServiceServicer):
-    """The calls of both services. Those not written here answer UNIMPLEMENTED."""
+class _Arrivals:
+    """Waits for the request of each call, so that callers who stall cannot take every thread.
+
+    gRPC would wait for a single request itself, without limit and out of our reach. So each method
+    is declared to take a stream, which is the same on the wire, and reads one message of it here.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: list[ServicerContext] = []
+
+    def handler(
+        self, method: Callable[[Message, ServicerContext], Message], request_type: Message
+    ) -> grpc.RpcMethodHandler:
+        """Return the handler of a method that has one request and one reply."""
+        return grpc.stream_unary_rpc_method_handler(
+            lambda requests, context: method(self.receive(requests, context), context),
+            request_type.FromString,
+            lambda reply: reply.SerializeToString(),
+        )
+
+    def receive(self, requests: Iterator[Message], context: ServicerContext) -> Message:
+        """Return a call's request. If too many are awaited, cancel the one awaited longest."""
+        with self._lock:
+            self._waiting.append(context)
+            for stalled in self._waiting[:-MAX_ARRIVING]:
+                stalled.cancel()
+        try:
+            request = next(requests, None)
+        finally:
+            with self._lock:
+                self._waiting.remove(context)
+        if request is None:
+            context.abort(StatusCode.INVALID_ARGUMENT, "The call holds no request.")
+        return request
+
+    def cancel_all(self) -> None:
+        """Cancel every call whose request has not arrived."""
+        with self._lock:
+            for context in self._waiting:
+                context.cancel()
+
+
+class _Health(health.HealthServicer):
+    """The standard health service, whose watchers do not keep a stopping server waiting."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._watchers: set[ServicerContext] = set()
+        for service in (PREDICTION_SERVICE, _MODEL_SERVICE):
+            self.set(service, health_pb2.HealthCheckResponse.SERVING)
+
+    def watch_handler(self, arrivals: _Arrivals) -> grpc.RpcMethodHandler:
+        """Return the handler of Watch, which holds no thread between its replies."""
+
+        def watch(requests: Iterator[Message], context: ServicerContext, send: Callable) -> None:
+            request = arrivals.receive(requests, context)
+            self._watchers.add(context)
+            context.add_callback(lambda: self._watchers.discard(context))
+            self.Watch(request, context, send)
+
+        watch.experimental_non_blocking = True  # type: ignore[attr-defined]
+        return grpc.stream_stream_rpc_method_handler(
+            watch,
+            health_pb2.HealthCheckRequest.FromString,
+            health_pb2.HealthCheckResponse.SerializeToString,
+        )
+
+    def close(self) -> None:
+        """Tell every watcher NOT_SERVING, and end its call."""
+        self.enter_graceful_shutdown()
+        for context in self._watchers.copy():
+            context.cancel()
+
+
+class _Services:
+    """Predict, GetModelMetadata and GetModelStatus, with TF-Serving's answers and status codes."""
 
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
+        self._accepted = threading.Semaphore(MAX_ACCEPTED)
+        self._running = threading.Semaphore(MAX_RUNNING)
 
-    def Predict(self, request: PredictRequest, context: ServicerContext) -> PredictResponse:  # noqa: N802
+    def predict(self, request: Message, context: ServicerContext) -> Message:
         number, servable = self._find(request.model_spec, context)
+        # The caller would put the names of the old content on the answers of the new.
+        if dict(context.invocation_metadata()).get(DESCRIPTION_HEADER) not in (
+            None,
+            "",
+            servable.tag,
+        ):
+            context.abort(StatusCode.NOT_FOUND, f"Version {number} has been replaced.")
         signature = request.model_spec.signature_name or DEFAULT_SIGNATURE
         if signature not in servable.layouts:
             context.abort(
@@ -126,50 +235,61 @@ class Services(PredictionServiceServicer, ModelServiceServicer):
                 StatusCode.INVALID_ARGUMENT,
                 f"output_filter takes each of {sorted(offered)} at most once; got {wanted}.",
             )
-        try:
-            inputs = servable.parse(signature, request.inputs)
-        except LifelongError as error:
-            context.abort(StatusCode.INVALID_ARGUMENT, str(error))
-        outputs = servable.run(signature, inputs)
-        return PredictResponse(
-            model_spec=model_spec(MODEL_NAME, number, signature),
-            outputs=as_protos({name: outputs[name] for name in wanted}),
-        )
+        # A description costs nothing, so it does not queue behind batches that take seconds.
+        with nullcontext() if signature == "describe" else self._turn(context):
+            try:
+                inputs = servable.parse(signature, request)
+            except LifelongError as error:
+                context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+            outputs = servable.run(signature, inputs)
+        return predict_response(number, signature, {name: outputs[name] for name in wanted})
 
-    def GetModelMetadata(  # noqa: N802
-        self, request: metadata.GetModelMetadataRequest, context: ServicerContext
-    ) -> metadata.GetModelMetadataResponse:
+    @contextmanager
+    def _turn(self, context: ServicerContext) -> Iterator[None]:
+        """Wait until a request may run. Refuse it if the queue is full or its caller has left."""
+        if not self._accepted.acquire(blocking=False):
+            context.abort(
+                StatusCode.RESOURCE_EXHAUSTED, f"{MAX_ACCEPTED} requests are open already."
+            )
+        try:
+            with self._running:
+                if not context.is_active():
+                    context.abort(StatusCode.CANCELLED, "The caller has stopped waiting.")
+                yield
+        finally:
+            self._accepted.release()
+
+    def get_metadata(self, request: Message, context: ServicerContext) -> Message:
         if set(request.metadata_field) != {_SIGNATURE_DEF}:
             context.abort(
                 StatusCode.INVALID_ARGUMENT,
                 f"metadata_field must be {_SIGNATURE_DEF!r}; got {request.metadata_field}.",
             )
         number, servable = self._find(request.model_spec, context)
-        response = metadata.GetModelMetadataResponse(model_spec=model_spec(MODEL_NAME, number))
+        spec = {"name": MODEL_NAME, "version": {"value": number}}
+        response = metadata.GetModelMetadataResponse(model_spec=spec)
         signatures = metadata.SignatureDefMap(signature_def=servable.signature_defs)
         response.metadata[_SIGNATURE_DEF].Pack(signatures)
         return response
 
-    def GetModelStatus(  # noqa: N802
-        self, request: status.GetModelStatusRequest, context: ServicerContext
-    ) -> status.GetModelStatusResponse:
+    def get_status(self, request: Message, context: ServicerContext) -> Message:
         known = self._versions.known
         numbers = _matching(request.model_spec, known, context)
         return status.GetModelStatusResponse(
             model_version_status=[_status(number, known[number]) for number in numbers]
         )
 
-    def _find(self, spec: ModelSpec, context: ServicerContext) -> tuple[int, Servable]:
+    def _find(self, spec: Message, context: ServicerContext) -> tuple[int, Servable]:
         served = self._versions.served()
         newest, *_ = _matching(spec, served, context)
         return newest, served[newest]
 
 
-def _matching(spec: ModelSpec, numbers: Collection[int], context: ServicerContext) -> list[int]:
+def _matching(spec: Message, numbers: Collection[int], context: ServicerContext) -> list[int]:
     """Return the versions that a request asks for, newest first."""
     if not spec.name:
         context.abort(StatusCode.INVALID_ARGUMENT, "model_spec must name a model.")
-    if spec.HasField("version_label"):
+    if spec.version_label:
         context.abort(StatusCode.INVALID_ARGUMENT, "This server has no version labels.")
     if spec.name != MODEL_NAME:
         context.abort(

@@ -1,64 +1,80 @@
 """Loading the versions of an export, and following its folder as they change."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tf_lifelong.deploy.description import (
     DESCRIBE_INPUTS,
+    Arrays,
     Description,
     TensorLayout,
     check_layouts,
     check_values,
 )
 from tf_lifelong.deploy.folders import WARMUP, require_checksums, version_folders
-from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MAX_BATCH_SIZE
+from tf_lifelong.deploy.protocol import (
+    DEFAULT_SIGNATURE,
+    MAX_BATCH_SIZE,
+    Message,
+    PredictRequest,
+    as_array,
+    description_tag,
+    shape_of,
+)
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.store.format import Arrays
 
 logger = logging.getLogger(__name__)
 
 SERVED_VERSIONS = 2
 """The previous version stays, for callers that are between `encode` and `decode`."""
 
-_Stamp = frozenset[tuple[Path, int, int]]
+_Stamp = frozenset[tuple[Path, int, int, int]]
 
 
 class Servable:
-    """Runs the signatures in a session, as TF-Serving does. Threads may share it."""
+    """One version's SavedModel, run in a session as TF-Serving runs it. Threads may share it."""
 
     def __init__(self, folder: Path) -> None:
         require_checksums(folder)
-        (meta_graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
-        self._session = tf.compat.v1.Session(graph=tf.Graph())
+        self.signature_defs = dict((graph := read_graph(folder)).signature_def)
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config())
         with self._session.graph.as_default():
-            saver = tf.compat.v1.train.import_meta_graph(meta_graph)
+            saver = tf.compat.v1.train.import_meta_graph(graph)
             saver.restore(self._session, str(folder / "variables" / "variables"))
-        self.signature_defs = dict(meta_graph.signature_def)
+        self._functions = {
+            name: self._prepare(definition)
+            for name, definition in self.signature_defs.items()
+            if definition.inputs
+        }
         (text,) = self.run("describe", DESCRIBE_INPUTS)["description"]
-        self._description = Description.from_json(text)
+        self._description, self.tag = Description.from_json(text), description_tag(text)
         layouts = self._description.inputs
         self.layouts = {**layouts, DEFAULT_SIGNATURE: layouts["encode"]}
         for request in read_warmup(folder):
             signature = request.model_spec.signature_name
-            self.run(signature, self.parse(signature, request.inputs))
+            self.run(signature, self.parse(signature, request))
 
-    def parse(self, signature: str, tensors: Mapping[str, TensorProto]) -> Arrays:
+    def parse(self, signature: str, request: Message) -> Arrays:
         """Return a request's tensors as arrays, or raise if the signature cannot take them."""
+        tensors = {entry.key: entry.value for entry in request.inputs}
         try:
             # A few bytes can claim any shape, so it is checked before anything is allocated.
-            layouts = {name: _layout(tensor) for name, tensor in tensors.items()}
+            layouts = {
+                name: TensorLayout(tf.as_dtype(tensor.dtype).name, shape_of(tensor))
+                for name, tensor in tensors.items()
+            }
             if (size := check_layouts(self.layouts[signature], layouts)) > MAX_BATCH_SIZE:
                 raise LifelongError(f"A request holds at most {MAX_BATCH_SIZE} rows; got {size}.")
-            inputs = {name: tf.make_ndarray(tensor) for name, tensor in tensors.items()}
+            inputs = {name: as_array(tensor) for name, tensor in tensors.items()}
         except (OverflowError, TypeError, ValueError) as error:
             raise LifelongError(f"A tensor cannot be parsed: {error}") from error
         check_values(self._description.catalog, inputs)
@@ -66,27 +82,57 @@ class Servable:
 
     def run(self, signature: str, inputs: Arrays) -> dict[str, np.ndarray]:
         """Return the named outputs of a signature."""
-        definition = self.signature_defs[signature]
-        feeds = {definition.inputs[name].name: array for name, array in inputs.items()}
+        return self._functions[signature](inputs)
+
+    def _prepare(self, definition: Message) -> Callable[[Arrays], dict[str, np.ndarray]]:
+        feeds = {name: tensor.name for name, tensor in definition.inputs.items()}
         fetches = {name: tensor.name for name, tensor in definition.outputs.items()}
-        return self._session.run(fetches, feeds)
+        # `Session.run` looks up every name on each call, and the public `make_callable` falls
+        # back to it as soon as there are inputs. For a small model that is a fifth of the work.
+        call = self._session._make_callable_from_options(
+            CallableOptions(feed=feeds.values(), fetch=fetches.values())
+        )
+        return lambda inputs: dict(
+            zip(fetches, call(*(inputs[name] for name in feeds)), strict=True)
+        )
 
 
-def _layout(tensor: TensorProto) -> TensorLayout:
-    shape = tuple(dimension.size for dimension in tensor.tensor_shape.dim)
-    return TensorLayout(tf.as_dtype(tensor.dtype).name, shape)
+def session_config() -> ConfigProto:
+    """Return a session's options, which keep it off the GPU unless TF32 is turned off.
+
+    TF32 rounds products to ten bits, so answers would differ from the verified ones. It can only
+    be turned off for a whole process, which is not ours to do.
+    """
+    rounds = (
+        tf.config.experimental.tensor_float_32_execution_enabled()
+        and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    )
+    return ConfigProto(
+        device_count={"GPU": 0} if rounds else {},
+        allow_soft_placement=True,
+        # The request's own thread starts each operation, which saves handing it to another.
+        # A single operation still uses every core.
+        inter_op_parallelism_threads=-1,
+    )
 
 
-def read_warmup(version: Path) -> Iterator[PredictRequest]:
-    """Yield the requests of a version."""
+def read_graph(version: Path) -> Message:
+    """Return the graph and the signatures of a SavedModel."""
+    (graph,) = SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs
+    return graph
+
+
+def read_warmup(version: Path) -> Iterator[Message]:
+    """Yield the warm-up requests of a SavedModel."""
     for record in tf.data.TFRecordDataset(str(version / WARMUP)).as_numpy_iterator():
-        yield PredictionLog.FromString(record).predict_log.request
+        request = PredictionLog.FromString(record).predict_log.request
+        yield PredictRequest.FromString(request.SerializeToString())
 
 
 class Version(NamedTuple):
     """What became of a version's folder. With neither a servable nor an error, it is retired."""
 
-    stamp: _Stamp
+    stamp: _Stamp | None
     servable: Servable | None = None
     error: str | None = None
 
@@ -111,28 +157,28 @@ class Versions:
                 wanted.append(number)
         # With nothing to replace them, as when a mount has gone, the loaded ones stay.
         for number in self.served().keys() - wanted if wanted else ():
-            self.known = {**self.known, number: Version(frozenset())}
+            self.known = {**self.known, number: Version(None)}
             logger.info("Version %d is retired.", number)
 
     def _offer(self, number: int, folder: Path) -> bool:
-        """Return whether a version is served, after loading it if its files are new."""
-        known = self.known.get(number)
-        if known and known.servable:
-            return True
-        stamp = _stamp(folder)
-        if known and known.error and known.stamp == stamp:
-            return False
+        """Return whether a version is served, after loading it if its files have changed."""
+        known, stamp = self.known.get(number, Version(None)), _stamp(folder)
+        if known.stamp == stamp:
+            return known.servable is not None
         try:
             version = Version(stamp, Servable(folder))
-            logger.info("Version %d is loaded.", number)
+            if _stamp(folder) != stamp:
+                raise LifelongError("Its files changed while they were read.")
+            logger.info("Version %d is %s.", number, "reloaded" if known.servable else "loaded")
         except Exception as error:  # Damaged files raise many types, and none may end the server.
-            version = Version(stamp, error=str(error))
-            logger.warning("Version %d is not served: %s", number, error)
+            # While a folder is being replaced, what was loaded from it goes on answering.
+            version = Version(stamp, known.servable, str(error))
+            logger.warning("The files of version %d cannot be loaded: %s", number, error)
         self.known = {**self.known, number: version}
         return version.servable is not None
 
 
 def _stamp(folder: Path) -> _Stamp:
-    """Return a value that changes when a copy in progress, or a repair, changes the files."""
+    """Return a value that changes when any file of a folder is written or replaced."""
     stats = {path: path.stat() for path in folder.rglob("*") if path.is_file()}
-    return frozenset((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items())
+    return frozenset((path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in stats.items())

@@ -1,21 +1,33 @@
 """Exporting a version: write both formats aside, check them, and rename them into place."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import logging
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from filelock import FileLock
+from google.protobuf.message import DecodeError
 
+from tf_lifelong.deploy.description import Arrays
 from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles, quantise_encoder, write_onnx
 from tf_lifelong.deploy.exporting.saved_model import write_saved_model
 from tf_lifelong.deploy.exporting.signatures import ExportedModel
-from tf_lifelong.deploy.folders import ONNX, ONNX_FILES, SAVED_MODEL
-from tf_lifelong.deploy.versions import Servable
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.deploy.folders import (
+    ONNX,
+    ONNX_FILES,
+    SAVED_MODEL,
+    Content,
+    Ledger,
+    version_folders,
+)
+from tf_lifelong.deploy.versions import Servable, read_graph
+from tf_lifelong.errors import LifelongError, some_of
 from tf_lifelong.store.files import atomically
-from tf_lifelong.store.format import Arrays
+
+logger = logging.getLogger(__name__)
 
 _LOCK = ".export.lock"
 
@@ -31,47 +43,96 @@ _INT8_TOLERANCE = 0.1
 
 
 def export_version(exported: ExportedModel, out: Path, *, int8: bool) -> list[Path]:
-    """Return the new folders of the SavedModel and of the ONNX files."""
-    saved_model, onnx = (out / kind / str(exported.model.version) for kind in (SAVED_MODEL, ONNX))
+    """Return the folders of the SavedModel and of the ONNX files, writing those that are absent."""
+    if int8 and not exported.drawable.pairs:
+        raise LifelongError(
+            "int8 is calibrated on generated images, and this model draws none. "
+            "Export it without int8."
+        )
+    number, content_hash = exported.model.version, exported.description.content_hash
+    assert content_hash is not None
+    content = Content(content_hash, int8, exported.encoder_only)
+    saved_model, onnx = (out / kind / str(number) for kind in (SAVED_MODEL, ONNX))
     try:
-        # Two exports of one version would write into the same drafts.
-        with FileLock(out / _LOCK):
-            _require_new(saved_model, onnx)
-            with atomically(saved_model) as saved_model_draft, atomically(onnx) as onnx_draft:
-                write_saved_model(exported, saved_model_draft)
-                verify(exported, "the SavedModel", Servable(saved_model_draft).run)
-                write_onnx(exported, onnx_draft)
+        # The drafts are renamed as their block ends: the ONNX files first, and the served last.
+        with FileLock(out / _LOCK), ExitStack() as drafts:
+            _remove_abandoned_drafts(out)
+            if exported.encoder_only:
+                _require_nothing_that_draws(out)
+            ledger = Ledger(out)
+            ledger.require_free(number, content)
+            if saved_model.exists():
+                _require_intact(exported, saved_model, Servable, int8=False)
+            else:
+                draft = drafts.enter_context(atomically(saved_model))
+                write_saved_model(exported, draft)
+                verify(exported, "the SavedModel", Servable(draft).run)
+            if onnx.exists():
+                _require_intact(exported, onnx, OnnxFiles, int8=int8)
+            else:
+                draft = drafts.enter_context(atomically(onnx))
+                write_onnx(exported, draft)
                 if int8:
-                    quantise_encoder(exported, onnx_draft / ONNX_FILES["encode"])
-                verify(exported, "ONNX", OnnxFiles(onnx_draft).run, int8_encoder=int8)
+                    quantise_encoder(exported, draft / ONNX_FILES["encode"])
+                verify(exported, "ONNX", OnnxFiles(draft).run, int8_encoder=int8)
+            ledger.record(number, content)
     except (OSError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
         raise LifelongError(f"Cannot export to {out}: {error}") from error
+    if (newest := max(version_folders(out / SAVED_MODEL))) > number:
+        logger.warning("Servers of %s go on answering with version %d, the highest.", out, newest)
     return [saved_model, onnx]
 
 
-def _require_new(*folders: Path) -> None:
-    if existing := [str(folder) for folder in folders if folder.exists()]:
+def _require_intact(
+    exported: ExportedModel, folder: Path, load: type[Servable | OnnxFiles], *, int8: bool
+) -> None:
+    """Raise unless a folder that was exported earlier still gives the model's answers."""
+    try:
+        verify(exported, str(folder), load(folder).run, int8_encoder=int8)
+    except Exception as error:  # Damaged files raise many types.
         raise LifelongError(
-            f"An exported version is never overwritten. Remove {' and '.join(existing)}, "
-            "or export to another folder."
+            f"{folder} has changed since it was exported. Remove it, and export again."
+        ) from error
+
+
+def _remove_abandoned_drafts(out: Path) -> None:
+    """Remove what killed exports left behind. It is hidden, and may hold a generator."""
+    for kind in (SAVED_MODEL, ONNX):
+        for draft in (out / kind).glob(".[0-9]*.partial"):
+            shutil.rmtree(draft)
+
+
+def _require_nothing_that_draws(out: Path) -> None:
+    """Raise if the folder holds a generator, which would be copied and served with the rest."""
+    drawing = ONNX_FILES.keys() - {"encode"}
+    folders = {file.parent for name in drawing for file in out.glob(f"{ONNX}/*/{ONNX_FILES[name]}")}
+    for file in out.glob(f"{SAVED_MODEL}/*/saved_model.pb"):
+        try:
+            if drawing.intersection(read_graph(file.parent).signature_def):
+                folders.add(file.parent)
+        except (DecodeError, ValueError):  # Its weights may be whole, though its graph is not.
+            folders.add(file.parent)
+    if folders:
+        raise LifelongError(
+            f"An encoder-only export must hold nothing that can draw, but {out} has a generator "
+            f"in {some_of(sorted(map(str, folders)))}. Export to another folder, or remove those."
         )
 
 
 def verify(exported: ExportedModel, name: str, route: Route, *, int8_encoder: bool = False) -> None:
     """Raise unless a route gives the model's answers, on a batch and on a single row."""
-    with _full_float32():
-        for signature, inputs in exported.generated_inputs(_PROBES, _SEED).items():
-            coarse = int8_encoder and signature == "encode"
-            single = {key: array[:1] for key, array in inputs.items()}
-            for batch in [inputs] if coarse else [inputs, single]:
-                actual = route(signature, batch)
-                for output, expected in exported.run(signature, batch).items():
-                    if problem := _mismatch(actual[output], expected, coarse):
-                        advice = " Export it without int8." if coarse else ""
-                        raise LifelongError(
-                            f"Nothing was exported: in {name}, {output} of {signature} "
-                            f"{problem}.{advice}"
-                        )
+    for signature, inputs in exported.example_inputs(_PROBES, _SEED).items():
+        coarse = int8_encoder and signature == "encode"
+        single = {key: array[:1] for key, array in inputs.items()}
+        for batch in [inputs] if coarse else [inputs, single]:
+            actual = route(signature, batch)
+            for output, expected in exported.run(signature, batch).items():
+                if problem := _mismatch(actual[output], expected, coarse):
+                    advice = " Export it without int8." if coarse else ""
+                    raise LifelongError(
+                        f"Nothing was exported: in {name}, {output} of {signature} "
+                        f"{problem}.{advice}"
+                    )
 
 
 def _mismatch(actual: np.ndarray, expected: np.ndarray, coarse: bool) -> str | None:
@@ -86,14 +147,3 @@ def _mismatch(actual: np.ndarray, expected: np.ndarray, coarse: bool) -> str | N
         error = difference.max(initial=0) / np.abs(expected).max(initial=1)
         limit = _FLOAT_TOLERANCE
     return None if error <= limit else f"differs from the model's by {error:.2g}, over {limit}"
-
-
-@contextmanager
-def _full_float32() -> Iterator[None]:
-    """Keep a GPU from rounding products to ten bits, which is more than the tolerance."""
-    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)

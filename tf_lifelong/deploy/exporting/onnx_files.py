@@ -11,9 +11,9 @@ import tf2onnx
 from onnxruntime import quantization
 
 from tf_lifelong import images
+from tf_lifelong.deploy.description import Arrays
 from tf_lifelong.deploy.exporting.signatures import ExportedModel, guard_onnx
 from tf_lifelong.deploy.folders import ONNX_FILES
-from tf_lifelong.store.format import Arrays
 
 # The oldest that can hold per-channel int8, because edge runtimes refuse what is newer than them.
 _OPSET = 13
@@ -55,12 +55,17 @@ def _convert(exported: ExportedModel, signature: str) -> onnx.ModelProto:
     function = exported.function(signature, guard_onnx)
     model, _ = tf2onnx.convert.from_function(function, exported.specs[signature], opset=_OPSET)
     model.ir_version = _IR_VERSION
-    del model.opset_import[:]
-    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    _keep_one_opset(model)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "N"
     onnx.helper.set_model_props(model, {"description": exported.description.to_json()})
     return model
+
+
+def _keep_one_opset(model: onnx.ModelProto) -> None:
+    """Drop the unused opsets that the tools list, which older runtimes refuse."""
+    del model.opset_import[:]
+    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
 
 
 class _GeneratedImages(quantization.CalibrationDataReader):
@@ -68,7 +73,7 @@ class _GeneratedImages(quantization.CalibrationDataReader):
 
     def __init__(self, exported: ExportedModel) -> None:
         self._batches = (
-            exported.generated_inputs(_BATCH_SIZE, seed)["encode"] for seed in range(_BATCHES)
+            exported.example_inputs(_BATCH_SIZE, seed)["encode"] for seed in range(_BATCHES)
         )
 
     def get_next(self) -> Arrays | None:
@@ -92,3 +97,6 @@ def quantise_encoder(exported: ExportedModel, encoder: Path) -> None:
             # Real images give logits and codes beyond the range that generated ones reach.
             extra_options={"OpTypesToExcludeOutputQuantization": _DENSE},
         )
+    model = onnx.load(encoder)
+    _keep_one_opset(model)
+    onnx.save(model, encoder)

@@ -2,26 +2,21 @@
 
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog, PredictLog
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description
-from tf_lifelong.deploy.exporting.signatures import ExportedModel, guard_saved_model
+from tf_lifelong.deploy.exporting.signatures import ExportedModel
 from tf_lifelong.deploy.folders import WARMUP, write_checksums
-from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MODEL_NAME, model_spec, predict_request
+from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MODEL_NAME, predict_request
 from tf_lifelong.model.inference import Tensors
-from tf_lifelong.store.format import Arrays
 
 _BATCH_SIZE = 8
 
 
 def write_saved_model(exported: ExportedModel, folder: Path) -> None:
     """Write one version for TF-Serving."""
-    signatures = {
-        name: exported.function(name, guard_saved_model).get_concrete_function()
-        for name in exported.specs
-    }
+    signatures = dict(exported.graphs)
     signatures[DEFAULT_SIGNATURE] = signatures["encode"]
     signatures["describe"] = _describing(exported.description)
     # Tracking the networks themselves would save every weight, the critic's too.
@@ -44,18 +39,13 @@ def _describing(description: Description) -> tf.types.experimental.ConcreteFunct
 
 def write_warmup(exported: ExportedModel, version: Path) -> None:
     """Write one request for each signature."""
-    inputs = _inputs(exported)
+    # Generated images show what the training data looked like, which an encoder alone must not.
+    make_inputs = exported.noise_inputs if exported.encoder_only else exported.example_inputs
+    inputs = make_inputs(_BATCH_SIZE, seed=0)
     inputs |= {DEFAULT_SIGNATURE: inputs["encode"], "describe": DESCRIBE_INPUTS}
     (version / WARMUP).parent.mkdir()
     with tf.io.TFRecordWriter(str(version / WARMUP)) as writer:
         for signature, arrays in inputs.items():
-            request = predict_request(model_spec(MODEL_NAME, None, signature), arrays)
-            writer.write(PredictionLog(predict_log=PredictLog(request=request)).SerializeToString())
-
-
-def _inputs(exported: ExportedModel) -> dict[str, Arrays]:
-    if not exported.encoder_only:
-        return exported.generated_inputs(_BATCH_SIZE, seed=0)
-    # Generated images show what the training data looked like, which this export must not.
-    shape = (_BATCH_SIZE, *exported.model.preprocessing.shape)
-    return {"encode": {"image": np.random.default_rng(0).integers(0, 256, shape, np.uint8)}}
+            request, log = predict_request(MODEL_NAME, None, signature, arrays), PredictionLog()
+            log.predict_log.request.MergeFromString(request.SerializeToString())
+            writer.write(log.SerializeToString())
