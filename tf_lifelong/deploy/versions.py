@@ -107,13 +107,7 @@ def session_config() -> ConfigProto:
         tf.config.experimental.tensor_float_32_execution_enabled()
         and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
     )
-    return ConfigProto(
-        device_count={"GPU": 0} if rounds else {},
-        allow_soft_placement=True,
-        # The request's own thread starts each operation, which saves handing it to another.
-        # A single operation still uses every core.
-        inter_op_parallelism_threads=-1,
-    )
+    return ConfigProto(device_count={"GPU": 0} if rounds else {}, allow_soft_placement=True)
 
 
 def read_graph(version: Path) -> Message:
