@@ -62,18 +62,6 @@ def test_large_images_are_split_by_bytes(client, grown, sent, monkeypatch, limit
     assert [count for _, count, _ in sent] == rows
 
 
-def test_novelty_decides_what_is_unknown(client, monkeypatch):
-    novelty = np.float32([0.1, 0.94, 0.96])
-    predict = server_module.predict_response
-    monkeypatch.setattr(
-        server_module,
-        "predict_response",
-        lambda number, name, outputs: predict(number, name, outputs | {"novelty": novelty}),
-    )
-    result = client.classify(DIGITS[:3])
-    assert (list(result.novelty), list(result.unknown)) == (list(novelty), [False, False, True])
-
-
 def test_it_classifies_with_only_the_light_packages(embedded, grown, tmp_path):
     full, light = (
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]

@@ -2,13 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from tests.deploy.models import real_images
+from tf_lifelong import Client, export
+from tf_lifelong.deploy.server import Server
+from tf_lifelong.model.inference import Inference
 
 EDGE = Path(__file__).parents[2] / "export" / "edge.py"
 ISOLATED = """
@@ -53,3 +58,24 @@ def test_mistakes_get_one_line(grown, int8_encoder, tmp_path):
         assert done.returncode == 1
         assert message in done.stderr.splitlines()[-1]
         assert "Traceback" not in done.stderr
+
+
+def test_the_edge_and_the_client_call_the_same_images_unknown(exported, tmp_path, monkeypatch):
+    encode = Inference.encode
+
+    def brightness_as_novelty(self, image):
+        return encode(self, image) | {"novelty": tf.cast(image, tf.float32)[:, 0, 0, 0] / 255}
+
+    monkeypatch.setattr(Inference, "encode", brightness_as_novelty)
+    saved_model, folder = export(replace(exported("grey").model), tmp_path, encoder_only=True)
+    levels = np.uint8([0, 242, 243])
+    images = np.tile(levels[:, None, None, None], (1, 28, 28, 1))
+    files = [tmp_path / f"{level}.png" for level in levels]
+    for image, file in zip(images, files, strict=True):
+        Image.fromarray(image.squeeze()).save(file)
+    rows, _ = edge(folder, "classify", *files)
+    assert [row[4] for row in rows] == ["known", "known", "unknown"]
+    with Server(saved_model.parent) as server, Client(server.address) as client:
+        result = client.classify(images)
+    np.testing.assert_allclose(result.novelty, levels / 255, atol=1e-6)
+    assert list(result.unknown) == [False, False, True]

@@ -27,7 +27,8 @@ from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles
 from tf_lifelong.deploy.exporting.signatures import ExportedModel
 from tf_lifelong.deploy.protocol import as_array
 from tf_lifelong.deploy.server import Server
-from tf_lifelong.deploy.versions import read_warmup
+from tf_lifelong.deploy.versions import Servable, read_warmup
+from tf_lifelong.model.catalog import Pair
 from tf_lifelong.model.inference import Inference
 
 SCRIPT = Path(__file__).parents[2] / "export" / "export_model.py"
@@ -212,6 +213,21 @@ def test_a_model_that_cannot_draw_exports_what_it_has(exported, tmp_path, monkey
         assert_same(
             {"p": client.encode(digits).class_probs}, {"p": model.encode(digits).class_probs}
         )
+
+
+def test_a_pair_that_is_not_drawn_is_neither_listed_nor_drawn(exported, tmp_path):
+    class HiddenPair(Pair):
+        drawn = False
+
+    model = exported("grey").model
+    first, *others = model.catalog.pairs
+    model = replace(model, catalog=replace(model.catalog, pairs=(HiddenPair(*first), *others)))
+    saved_model, onnx_folder = export(model, tmp_path)
+    assert ExportedModel(model).description.pairs == ((0, 1, 2), (0, 2, 3))
+    noise, zero = np.zeros((1, model.prior.noise_size), np.float32), np.int32([0])
+    for route in (Servable(saved_model), OnnxFiles(onnx_folder)):
+        with pytest.raises(Exception, match=r"can.be.drawn"):
+            route.run("generate", {"noise": noise, "class_id": zero, "task_id": zero})
 
 
 def test_exporting_and_serving_leave_the_process_as_it_was(exported, tmp_path):
