@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from filelock import FileLock
-from google.protobuf.message import DecodeError
 
 from tf_lifelong.deploy.description import Arrays
 from tf_lifelong.deploy.exporting.onnx_files import OnnxFiles, quantise_encoder, write_onnx
-from tf_lifelong.deploy.exporting.saved_model import write_saved_model
+from tf_lifelong.deploy.exporting.saved_model import may_hold, write_saved_model
 from tf_lifelong.deploy.exporting.signatures import ExportedModel
 from tf_lifelong.deploy.folders import (
     ONNX,
@@ -23,7 +22,7 @@ from tf_lifelong.deploy.folders import (
     Ledger,
     version_folders,
 )
-from tf_lifelong.deploy.versions import Servable, read_graph
+from tf_lifelong.deploy.versions import Servable
 from tf_lifelong.errors import LifelongError, some_of
 from tf_lifelong.store.files import atomically
 
@@ -106,12 +105,8 @@ def _require_nothing_that_draws(out: Path) -> None:
     """Raise if the folder holds a generator, which would be copied and served with the rest."""
     drawing = ONNX_FILES.keys() - {"encode"}
     folders = {file.parent for name in drawing for file in out.glob(f"{ONNX}/*/{ONNX_FILES[name]}")}
-    for file in out.glob(f"{SAVED_MODEL}/*/saved_model.pb"):
-        try:
-            if drawing.intersection(read_graph(file.parent).signature_def):
-                folders.add(file.parent)
-        except (DecodeError, ValueError):  # Its weights may be whole, though its graph is not.
-            folders.add(file.parent)
+    graphs = out.glob(f"{SAVED_MODEL}/*/saved_model.pb")
+    folders |= {file.parent for file in graphs if may_hold(file.parent, drawing)}
     if folders:
         raise LifelongError(
             f"An encoder-only export must hold nothing that can draw, but {out} has a generator "

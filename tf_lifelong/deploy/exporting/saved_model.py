@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from tf_lifelong.deploy.description import DESCRIBE_INPUTS, Description
 from tf_lifelong.deploy.exporting.signatures import ExportedModel
 from tf_lifelong.deploy.folders import WARMUP, write_checksums
 from tf_lifelong.deploy.protocol import DEFAULT_SIGNATURE, MODEL_NAME, predict_request
+from tf_lifelong.deploy.versions import read_graph
 from tf_lifelong.model.inference import Tensors
 
 _BATCH_SIZE = 8
@@ -26,6 +28,14 @@ def write_saved_model(exported: ExportedModel, folder: Path) -> None:
     tf.saved_model.save(root, str(folder), signatures)
     write_warmup(exported, folder)
     write_checksums(folder)
+
+
+def may_hold(folder: Path, signatures: set[str]) -> bool:
+    """Return whether a SavedModel has any of these signatures, or is too damaged to tell."""
+    try:
+        return not signatures.isdisjoint(read_graph(folder).signature_def)
+    except (DecodeError, ValueError):  # Its weights may be whole, though its graph is not.
+        return True
 
 
 def _describing(description: Description) -> tf.types.experimental.ConcreteFunction:
