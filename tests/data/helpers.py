@@ -9,6 +9,13 @@ from tf_lifelong.images import Preprocessing
 GREY, COLOUR = Preprocessing((16, 16, 1)), Preprocessing((16, 16, 3))
 
 
+def picture(seed=0, channels=1):
+    """Return noise that spans black to white."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (16, 16, channels), np.uint8)
+    pixels[-1, -2:] = [[0], [255]]
+    return pixels
+
+
 def flat_images(values, dtype=np.uint8):
     return np.asarray(values, dtype)[:, None, None] * np.ones((16, 16), dtype)
 

@@ -7,6 +7,7 @@ from tf_lifelong.data.readers import ReadOptions
 
 REPORT = """\
 Task: parts
+Layout: folders for the parts: train/ is learned; unlabelled/ is learned without labels; test/ tests
 Shape: typically 16x16x1; the model sees 16x16x1
 Values: 8-bit
 

@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -11,16 +12,20 @@ from PIL import ExifTags, Image
 from tests.data.helpers import COLOUR, GREY, contents, flat_images, load, shades, write_images
 from tf_lifelong.data.readers import ReadOptions, decoding, open_source
 from tf_lifelong.errors import LifelongError
+from tf_lifelong.images import Preprocessing
 
 
-def test_class_folders_get_a_seeded_hold_out_per_class(tmp_path):
+def test_class_folders_get_a_seeded_hold_out_that_follows_the_pixels(tmp_path):
     write_images(tmp_path, {f"{'cat' if n < 20 else 'dog'}/{n}.png": n for n in range(60)})
     task = open_source(tmp_path).load(GREY)
-    assert [name for _, name in contents(task, "test")] == ["cat"] * 2 + ["dog"] * 4
+    assert 2 <= len(task.test) <= 12
     assert sorted(shades(task.train) + shades(task.test)) == list(range(60))
     assert shades(load(tmp_path, holdout=0.1, seed=0).test) == shades(task.test)
     assert shades(load(tmp_path, holdout=0.1, seed=1).test) != shades(task.test)
     assert not task.bare_labels
+    write_images(tmp_path, {f"cat/later{n}.png": n for n in range(60, 90)})
+    later = shades(open_source(tmp_path).load(GREY).test)
+    assert [shade for shade in later if shade < 60] == shades(task.test)
 
 
 @pytest.mark.parametrize(
@@ -91,8 +96,8 @@ def test_clutter_is_counted_and_is_neither_image_nor_class(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     junk = [".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "desktop.ini", "cat/a.txt", "docs/a.txt"]
     copies = ["__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg"]
-    layout = {"cat/a.jpg": 1} | dict.fromkeys(junk, b"junk") | dict.fromkeys(copies, 2)
-    assert contents(load(write_images(tmp_path, layout))) == [(1, "cat")]
+    layout = {"cat/a.jpg": 5} | dict.fromkeys(junk, b"junk") | dict.fromkeys(copies, 2)
+    assert contents(load(write_images(tmp_path, layout))) == [(5, "cat")]
     assert "skipped as not images: 8" in caplog.text
 
 
@@ -101,11 +106,72 @@ def test_file_names_do_not_decide_what_is_read(tmp_path):
     assert contents(load(write_images(tmp_path, layout))) == [(n, "猫") for n in (1, 2, 3, 4)]
 
 
-def test_links_are_followed_but_not_in_circles(tmp_path):
+def test_links_are_followed(tmp_path):
     write_images(tmp_path, {"archive/a.png": 1, "set/dog/a.png": 2})
     (tmp_path / "set/cat").symlink_to(tmp_path / "archive")
-    (tmp_path / "set/dog/again").symlink_to(tmp_path / "set")
     assert contents(load(tmp_path / "set")) == [(1, "cat"), (2, "dog")]
+
+
+@pytest.mark.parametrize(
+    "links", [{"a/up": "."}, {"a/above": ".."}, {"a/to_b": "b", "b/to_a": "a"}]
+)
+def test_a_loop_of_links_is_refused(tmp_path, links):
+    root = write_images(tmp_path / "set", {"a/x.png": 1, "b/x.png": 2})
+    for link, target in links.items():
+        (root / link).symlink_to(root / target)
+    with pytest.raises(LifelongError, match="links form a loop"):
+        open_source(root)
+
+
+def test_links_that_multiply_are_refused(tmp_path):
+    write_images(tmp_path, {"30/x.png": 1})
+    for level in range(30):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))
+    with pytest.raises(LifelongError, match="limit of 10 paths"):
+        open_source(tmp_path / "0")
+
+
+def test_endless_nesting_is_refused(tmp_path):
+    with pytest.raises(LifelongError, match="limit of 64 levels"):
+        open_source(write_images(tmp_path, {"a/" * 70 + "x.png": 1}))
+
+
+@pytest.mark.parametrize("target", ["unmounted", "dog"])
+def test_a_broken_link_is_a_bad_file(tmp_path, target):
+    (write_images(tmp_path, {"cat/x.png": 1}) / "dog").symlink_to(tmp_path / target)
+    with pytest.raises(LifelongError, match="dog: The link"):
+        load(tmp_path)
+    assert load(tmp_path, skip_bad=True).class_names == ("cat",)
+
+
+def test_a_pipe_is_a_bad_file_and_is_not_opened(tmp_path):
+    os.mkfifo(write_images(tmp_path, {"a.png": 1}) / "b.png")
+    with pytest.raises(LifelongError, match=r"b\.png: This is a pipe"):
+        load(tmp_path)
+
+
+def test_raw_files_are_skipped_and_counted(tmp_path):
+    source = open_source(write_images(tmp_path, {"a.jpg": 5, "a.CR2": 2, "b.dng": 3}))
+    assert (shades(source.load_all(GREY)[0]), len(source.skipped_files)) == ([5], 2)
+    with pytest.raises(LifelongError, match="camera raw"):
+        load(tmp_path / "b.dng")
+
+
+@pytest.mark.parametrize(("names", "bare"), [(("0", "01", "7"), True), (("0", "b"), False)])
+def test_numbered_folders_are_bare_labels(tmp_path, names, bare):
+    task = load(write_images(tmp_path, {f"{name}/a.png": 0 for name in names}))
+    assert (task.class_names, task.bare_labels) == (names, bare)
+
+
+def test_latin_1_is_refused_in_a_class_and_escaped_elsewhere(tmp_path):
+    latin = os.fsdecode(b"caf\xe9")
+    with pytest.raises(LifelongError, match="not UTF-8: caf%E9"):
+        open_source(write_images(tmp_path / "set", {f"{latin}/a.png": 1}))
+    source = open_source(write_images(tmp_path / latin, {f"cat/{latin}.png": 1}))
+    assert source.name == "caf%E9"
+    assert source.load_all(GREY)[2] == [f"{tmp_path}/caf%E9/cat/caf%E9.png"]
 
 
 def test_nfc_and_nfd_spellings_are_one_class(tmp_path):
@@ -134,10 +200,11 @@ def test_the_natural_shape_is_upright(tmp_path, name):
 
 def test_twelve_bit_files_share_one_range(tmp_path):
     dim, bright = flat_images([819, 4095], np.uint16)
-    source = open_source(write_images(tmp_path, {"a.png": dim, "b.tif": bright, "c.png": 80}))
+    write_images(tmp_path, {"a.png": dim, "b.tif": bright, "c.png": 80})
+    source = open_source(tmp_path, ReadOptions(holdout=0))
     assert shades(source.load(GREY).train) == [51, 255, 80]
     assert source.value_range == (0, 4095)
-    assert shades(load(tmp_path, value_range=(0, 819)).train) == [255, 255, 80]
+    assert shades(load(tmp_path, value_range=(0, 819)).train) == [255, 255, 25]
 
 
 def test_all_bad_files_are_named_at_once_and_skipped_only_on_request(tmp_path, caplog):
@@ -166,7 +233,7 @@ def test_evaluation_decodes_only_the_test_part(tmp_path):
 def test_workers_keep_the_order_and_follow_a_change_of_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "PIXELS_PER_JOB", 1)
     for first in (0, 100):
-        expected = list(range(first, first + 2 * decoding.FEWEST_JOBS_FOR_WORKERS))
+        expected = list(range(first, first + 2 * decoding.FEWEST_JOBS_FOR_PROCESSES))
         monkeypatch.chdir(write_images(tmp_path / str(first), {f"a/{n}.png": n for n in expected}))
         task = load(Path())
         assert (task.name, shades(task.train)) == (str(first), expected)
@@ -181,10 +248,42 @@ def test_a_script_needs_neither_a_main_guard_nor_tensorflow(tmp_path):
         "from tf_lifelong.data.readers import decoding\n"
         "decoding.PIXELS_PER_JOB = 1\n"
         "print('started', flush=True)\n"
-        "print(len(check.check_source(sys.argv[1]).task.train), 'tensorflow' in sys.modules)\n"
+        "task = check.check_source(sys.argv[1]).task\n"
+        "print(len(task.train) + len(task.test), 'tensorflow' in sys.modules)\n"
     )
     output = subprocess.check_output([sys.executable, script, folder], text=True)
-    assert output == "started\n36 False\n"
+    assert output == "started\n40 False\n"
+
+
+def test_decoding_stays_a_bounded_distance_ahead(tmp_path, monkeypatch):
+    path, read = str(write_images(tmp_path, {"a.png": 0}) / "a.png"), []
+    files = decoding.Files()
+    monkeypatch.setattr(files, "image_file", lambda path: read.append(path) or path)
+    monkeypatch.setattr(decoding, "_cores", lambda: 2)
+    shape = (224, 224, 3)
+    chunks = decoding.decode_files([(path, 0)] * 2000, files, shape, Preprocessing(shape))
+    assert len(next(chunks).images) <= 32
+    chunks.close()
+    assert len(read) <= 5 * 32
+
+
+def test_reading_imports_no_heavy_library_and_leaves_the_process_alone(tmp_path):
+    script = (
+        "import os, sys, warnings\n"
+        "from PIL import Image, ImageFile\n"
+        "from tf_lifelong.data.readers import read_images\n"
+        "from tf_lifelong.images import Preprocessing\n"
+        "def state():\n"
+        "    limits = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES\n"
+        "    return limits, dict(os.environ), os.getcwd(), list(warnings.filters)\n"
+        "before = state()\n"
+        "read_images(sys.argv[1], None, Preprocessing((224, 224, 3)))\n"
+        "assert state() == before\n"
+        "print(*sys.modules)\n"
+    )
+    folder = write_images(tmp_path, {f"{n}.png": n for n in range(60)})
+    modules = subprocess.check_output([sys.executable, "-c", script, folder], text=True).split()
+    assert not {"joblib", "tifffile", "imagecodecs", "pillow_heif", "tensorflow"} & set(modules)
 
 
 def test_workers_end_when_the_reader_is_killed(tmp_path):
@@ -192,8 +291,8 @@ def test_workers_end_when_the_reader_is_killed(tmp_path):
         "import signal, sys\n"
         "from tf_lifelong.data.readers import decoding\n"
         "from tf_lifelong.images import Preprocessing\n"
-        "shape = (128, 128, 3)\n"
-        "for _ in decoding.decode_files([(sys.argv[1], 0)] * 10_000, shape, Preprocessing(shape)):\n"
+        "shape, listing = (128, 128, 3), [(sys.argv[1], 0)] * 10_000\n"
+        "for _ in decoding.decode_files(listing, decoding.Files(), shape, Preprocessing(shape)):\n"
         "    signal.raise_signal(signal.SIGKILL)\n"
     )
     command = [sys.executable, "-c", script, write_images(tmp_path, {"a.png": 0}) / "a.png"]

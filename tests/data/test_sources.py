@@ -76,8 +76,11 @@ def test_encoding_and_evaluating_hold_nothing_out():
 
 def test_small_classes_are_kept_and_named(caplog):
     labels = ["common"] * 300 + ["rare"] * 3 + ["scarce"] * 20
-    task = load((flat_images([0] * len(labels)), labels), holdout=0.1)
-    assert np.bincount(task.train.labels).tolist() == [270, 3, 18]
+    images = flat_images([9] * len(labels))
+    tested = [*range(30), 303, 304]
+    test = {"x_test": images[tested], "y_test": np.array(labels)[tested]}
+    task = load({"x_train": images, "y_train": labels} | test)
+    assert np.bincount(task.train.labels).tolist() == [300, 3, 20]
     assert "to learn well (under 10): rare (3)." in caplog.text
     assert "to test well (under 5): rare (0), scarce (2)." in caplog.text
 
@@ -90,5 +93,14 @@ def test_a_class_without_training_images_is_left_out(caplog):
 
 
 def test_a_hold_out_replaces_a_test_part_without_labels():
-    arrays = {"x_train": flat_images([1, 1]), "y_train": [0, 0], "x_test": flat_images([9])}
-    assert contents(load(arrays, holdout=0.5), "test") == [(1, "0")]
+    arrays = {"x_train": flat_images(range(20)), "y_train": [0] * 20, "x_test": flat_images([99])}
+    task = load(arrays, holdout=0.5)
+    assert len(task.test) and sorted(shades(task.train) + shades(task.test)) == list(range(20))
+
+
+def test_a_labelled_validation_part_replaces_a_test_part_with_hidden_labels():
+    parts = {"train": (7, 0), "test": (8, -1), "val": (9, 0)}
+    arrays = {f"x_{part}": flat_images([shade]) for part, (shade, _) in parts.items()}
+    arrays |= {f"y_{part}": [label] for part, (_, label) in parts.items()}
+    assert contents(load(arrays), "test") == [(9, "0")]
+    assert shades(open_source(arrays).load_all(GREY)[0]) == [7, 9, 8]

@@ -64,3 +64,21 @@ def test_a_failed_download_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", offline)
     with pytest.raises(LifelongError, match=r"mnist: .*not be downloaded.*Network is unreachable"):
         open_source("mnist", ReadOptions(tfds_dir=tmp_path))
+
+
+def test_the_labelled_one_of_test_and_validation_tests(tmp_path):
+    def rows(shade, label):
+        return [(0, {"image": flat_images([shade])[0, ..., None], "label": label})]
+
+    features = {
+        "image": tfds.features.Image(shape=(16, 16, 1)),
+        "label": tfds.features.ClassLabel(names=["hall"]),
+    }
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name="contest",
+        version="1.0.0",
+        data_dir=tmp_path,
+        features=tfds.features.FeaturesDict(features),
+        split_datasets={"train": rows(7, 0), "test": rows(8, -1), "validation": rows(9, 0)},
+    )
+    assert contents(load("contest", tfds_dir=tmp_path), "test") == [(9, "hall")]

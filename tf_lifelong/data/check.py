@@ -21,6 +21,10 @@ from tf_lifelong.images import Preprocessing, Shape, ValueRange
 
 UNLABELLED_ROW = "(unlabelled)"
 EXAMPLES_SHOWN = 10
+_BARE_LABELS_NOTE = (
+    "Note: the labels are bare numbers. A model that has the same ones needs --classes shared or "
+    "--classes new."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class SourceCheck:
     """Each test image whose fitted pixels equal a training image's, with that image."""
     ok: bool
     """Whether training would start."""
+    layout: str | None = None
+    """How the images, their classes and their parts were found."""
+    problem: str | None = None
+    """What keeps the source from being learned, apart from bad files."""
 
     def sheet_rows(self, per_class: int) -> dict[str, np.ndarray]:
         """Return training images as the model gets them, spread evenly over each class."""
@@ -57,11 +65,12 @@ class SourceCheck:
                 *self._count_table(),
                 "",
                 *(f"Note: {message}" for message in small_class_warnings(self.task)),
+                *([_BARE_LABELS_NOTE] if self.task.bare_labels else []),
                 *_listing("Test images that are also training images", duplicates, EXAMPLES_SHOWN),
                 *_listing("Skipped, as not images", self.skipped_files, EXAMPLES_SHOWN),
                 *_listing("Bad files", self.bad_files, len(self.bad_files)),
                 "",
-                "Ready to train." if self.ok else f"Not ready to train: {self._obstacle()}.",
+                "Ready to train." if self.ok else f"Not ready to train: {self._obstacle()}",
             ]
         )
 
@@ -75,6 +84,8 @@ class SourceCheck:
             for shape in (self.natural_shape, self.task.train.store.shape[1:])
         )
         yield f"Task: {self.task.name}"
+        if self.layout:
+            yield f"Layout: {self.layout}"
         yield f"Shape: typically {natural}; the model sees {fitted}"
         yield f"Values: {describe_range(self.value_range) if self.value_range else '8-bit'}"
 
@@ -92,9 +103,11 @@ class SourceCheck:
             yield f"{name:<{width}} {train:>9,} {test:>9,}"
 
     def _obstacle(self) -> str:
+        if self.problem:
+            return self.problem
         if not len(self.task.train):
-            return "there are no training images"
-        return "mend, remove or skip the bad files"
+            return "there are no training images."
+        return "mend, remove or skip the bad files."
 
 
 def check_source(
@@ -105,7 +118,8 @@ def check_source(
     """Decode a source as training would, by default at the shape that a new model would take."""
     opened = open_source(source, options)
     preprocessing = preprocessing or Preprocessing(choose_shape([opened]))
-    decoded = opened.decode(preprocessing, opened.task_parts)
+    decoded = opened.decode(preprocessing, opened.task_parts, to_learn=True)
+    problem = opened.obstacle_to_learning(decoded)
     task, bad_files = opened.as_task(decoded), decoded.notes.bad_files
     return SourceCheck(
         task,
@@ -117,7 +131,9 @@ def check_source(
             (_describe(decoded, test), _describe(decoded, train))
             for test, train in _duplicate_rows(task)
         ],
-        ok=len(task.train) > 0 and (opened.options.skip_bad or not bad_files),
+        ok=len(task.train) > 0 and not problem and (opened.options.skip_bad or not bad_files),
+        layout=opened.layout,
+        problem=problem,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,6 +54,11 @@ def flatten_labels(labels: Any, count: int) -> np.ndarray:
     return labels.astype(np.int64)
 
 
+def has_labels(labels: np.ndarray) -> bool:
+    """Return whether any of some flat labels names a class."""
+    return not np.isin(labels, _UNLABELLED_TEXT if labels.dtype.kind == "U" else UNLABELLED).all()
+
+
 def as_text(values: np.ndarray) -> np.ndarray:
     """Return an array of strings, reading bytes as UTF-8."""
     if values.dtype.kind == "S":
@@ -66,7 +71,7 @@ def name_classes(labels: np.ndarray, class_names: Sequence[str] | None) -> Class
     values, inverse = np.unique(labels, return_inverse=True)
     is_text = labels.dtype.kind == "U"
     if is_text:
-        found = ["" if text in _UNLABELLED_TEXT else normalise(text) for text in values.tolist()]
+        found = ["" if text in _UNLABELLED_TEXT else _as_name(text) for text in values.tolist()]
     else:
         found = [_name_of(label, class_names) for label in values.tolist()]
     names = tuple(dict.fromkeys(filter(None, sorted(found, key=natural_key) if is_text else found)))
@@ -101,7 +106,11 @@ def _name_of(label: int, class_names: Sequence[str] | None) -> str:
             f"The label {label} has no name among the {len(class_names)} in class_names, "
             "which labels index from 0."
         )
-    return normalise(class_names[label])
+    return _as_name(class_names[label])
+
+
+def _as_name(text: str) -> str:
+    return normalise(printable(text))
 
 
 def _from_one_hot(rows: np.ndarray) -> np.ndarray:
@@ -117,6 +126,24 @@ def _from_one_hot(rows: np.ndarray) -> np.ndarray:
 
 
 _DIGITS = re.compile(r"([0-9]+)")
+# Python keeps each byte of a file name that is not UTF-8 as a lone surrogate, which no file takes.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPED_BYTE = re.compile("%([89A-F][0-9A-F])")
+
+
+def are_numbers(names: Collection[str]) -> bool:
+    """Return whether there are names, and all are whole numbers."""
+    return bool(names) and all(map(_DIGITS.fullmatch, names))
+
+
+def printable(name: str) -> str:
+    """Return a name with each byte that is not UTF-8 written as `%E9`."""
+    return name if name.isascii() else _SURROGATE.sub(lambda m: f"%{ord(m[0]) % 256:02X}", name)
+
+
+def unescaped(name: str) -> str:
+    """Undo `printable`."""
+    return _ESCAPED_BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), name)
 
 
 def normalise(name: str) -> str:

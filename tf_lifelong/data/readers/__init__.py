@@ -1,17 +1,16 @@
 """Open whatever a user names or passes as a source of images."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from tf_lifelong.data.readers.arrays import ArraySource
+from tf_lifelong.data.readers.arrays import ArraySource, open_array_file
 from tf_lifelong.data.readers.datasets import DatasetSource
-from tf_lifelong.data.readers.folders import FolderSource
-from tf_lifelong.data.readers.npz import open_npz
+from tf_lifelong.data.readers.folders import open_folder, open_image_file, open_table
 from tf_lifelong.data.readers.source import TRAIN, ReadOptions, Source, errors_naming
 from tf_lifelong.data.readers.tfds import TFDS_NAME, open_tfds
 from tf_lifelong.data.task import Extractor, Split, build_split
@@ -30,6 +29,13 @@ SourceLike: TypeAlias = Union[
 SAMPLES = {
     f"sample:{name}": Path(__file__).parents[1] / "samples" / f"{name}.npz"
     for name in ("mnist", "fashion")
+}
+# The reader for each suffix. Any other file is one image.
+READERS: Mapping[str, Callable[[Path, ReadOptions], Source]] = {
+    ".npz": open_array_file,
+    ".zip": open_folder,
+    ".csv": open_table,
+    ".tsv": open_table,
 }
 IN_MEMORY_NAME = "images"
 MIN_SIDE, MAX_SIDE = 16, 128
@@ -54,10 +60,11 @@ def read_images(
     extractor: Extractor | None = None,
 ) -> tuple[Split, np.ndarray | None]:
     """Return every image of a source as a model takes it, and the paths of its files."""
-    ready = np.uint8, preprocessing.shape
-    if isinstance(source, np.ndarray) and source.size and (source.dtype, source.shape[1:]) == ready:
-        return (build_split([source], ready[1], extractor) if extractor else Split.of(source)), None
-    opened = open_source(source, options or DEFAULT_OPTIONS).through(extractor)
+    options = options or DEFAULT_OPTIONS
+    if isinstance(source, np.ndarray) and _is_ready(source, options, preprocessing):
+        shape = preprocessing.shape
+        return (build_split([source], shape, extractor) if extractor else Split.of(source)), None
+    opened = open_source(source, options).through(extractor)
     images, _, paths = opened.load_all(preprocessing)
     return images, None if paths is None else np.array(paths, str)
 
@@ -69,6 +76,13 @@ def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
     shrunk = sides * np.minimum(1, longest_side / sides.max(axis=1, keepdims=True))
     height, width = shrunk.max(axis=0).round().clip(MIN_SIDE, MAX_SIDE)
     return int(height), int(width), int(shapes[:, 2].max())
+
+
+def _is_ready(images: np.ndarray, options: ReadOptions, preprocessing: Preprocessing) -> bool:
+    """Return whether an array needs neither fitting nor scaling."""
+    fits = images.size and (images.dtype, images.shape[1:]) == (np.uint8, preprocessing.shape)
+    has_range = options.value_range or preprocessing.range_8_bit
+    return bool(fits and not has_range and images.max() != 1)
 
 
 def _split_name(text: str) -> tuple[str | None, str]:
@@ -95,9 +109,9 @@ def _open_location(location: str, options: ReadOptions) -> Source:
         raise LifelongError(f"There is no file or folder {location!r}.")
     path = Path(location).expanduser()
     with errors_naming(location):
-        if path.suffix.lower() == ".npz":
-            return ArraySource(open_npz(path), path.stem, options)
-        return FolderSource(path, options)
+        if path.is_dir():
+            return open_folder(path, options)
+        return READERS.get(path.suffix.lower(), open_image_file)(path, options)
 
 
 def _open_object(source: object, options: ReadOptions) -> Source:

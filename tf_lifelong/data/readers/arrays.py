@@ -1,13 +1,15 @@
 """Sources that are arrays, in memory or in an .npz file."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_lifelong.data.labels import as_text, flatten_labels, is_label_key
+from tf_lifelong.data.labels import as_text, flatten_labels, has_labels, is_label_key
 from tf_lifelong.data.readers.chunks import Chunk, fit_and_note, rows_per_batch, typical_shape
-from tf_lifelong.data.readers.npz import StoredArray, pieces_of
+from tf_lifelong.data.readers.npz import StoredArray, open_npz, pieces_of
+from tf_lifelong.data.readers.roles import HIDDEN_TEST, VALIDATION
 from tf_lifelong.data.readers.source import TEST, TRAIN, ReadOptions, Source
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing, as_nhwc
@@ -24,6 +26,8 @@ KEYS = {
     TEST: (
         ("x_test", "y_test"),
         ("test_images", "test_labels"),
+    ),
+    VALIDATION: (
         ("x_val", "y_val"),
         ("val_images", "val_labels"),
     ),
@@ -52,11 +56,16 @@ class ArraySource(Source):
         self._parts = {name: part for name, part in found.items() if part and len(part.labels)}
         if not self._parts:
             raise LifelongError("There are no images.")
+        validation = self._parts.pop(VALIDATION, None)
+        test = self._parts.get(TEST)
+        is_hidden = test and validation and has_labels(validation.labels) > has_labels(test.labels)
+        if validation and (is_hidden or not test):
+            self._parts |= {TEST: validation} | ({HIDDEN_TEST: test} if test else {})
         self.parts = tuple(self._parts)
         self.shape = typical_shape([self._parts[self.parts[0]].image_shape])
         if "class_names" in arrays:
             self.label_names = as_text(np.asarray(arrays["class_names"])).ravel().tolist()
-        if "factors_test" in arrays:
+        if "factors_test" in arrays and not is_hidden:
             self.test_factors = np.asarray(arrays["factors_test"])
 
     def batches(self, part: str, preprocessing: Preprocessing) -> Iterator[Chunk]:
@@ -65,6 +74,11 @@ class ArraySource(Source):
         for piece, its_labels in zip(pieces_of(images, rows), pieces_of(labels, rows), strict=True):
             fitted, notes = fit_and_note(as_nhwc(piece), preprocessing)
             yield Chunk(fitted, its_labels, notes)
+
+
+def open_array_file(path: Path, options: ReadOptions) -> Source:
+    """Open an .npz file."""
+    return ArraySource(open_npz(path), path.stem, options)
 
 
 def _find_part(arrays: Mapping[str, Any], pairs: tuple[tuple[str, str], ...]) -> _Part | None:

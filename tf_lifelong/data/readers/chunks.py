@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from tf_lifelong.data.labels import printable
 from tf_lifelong.data.readers.value_range import Extremes
-from tf_lifelong.images import Preprocessing, Shape, fit_nhwc, is_8_bit
+from tf_lifelong.images import Preprocessing, Shape, fit_nhwc, peak_8_bit
 
 BATCH_BYTES = 4 * 2**20
 
@@ -19,7 +21,7 @@ class BadFile(NamedTuple):
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
+        return printable(f"{self.path}: {self.cause}")
 
 
 @dataclass
@@ -28,17 +30,25 @@ class Notes:
 
     extremes: Extremes | None = None
     """Of the pixels that are not 8-bit."""
+    peak: int | None = None
+    """The highest value among the 8-bit pixels."""
     has_colour: bool = False
     paths: list[str] = field(default_factory=list)
     bad_files: list[BadFile] = field(default_factory=list)
 
     def add(self, other: "Notes") -> None:
         """Take in the notes on later images."""
-        if other.extremes:
-            self.extremes = self.extremes | other.extremes if self.extremes else other.extremes
+        self.add_values(other.extremes, other.peak)
         self.has_colour |= other.has_colour
         self.paths += other.paths
         self.bad_files += other.bad_files
+
+    def add_values(self, extremes: Extremes | None, peak: int | None) -> None:
+        """Widen what is known of the values."""
+        if extremes:
+            self.extremes = self.extremes | extremes if self.extremes else extremes
+        if peak is not None:
+            self.peak = max(peak, self.peak or 0)
 
 
 class Chunk(NamedTuple):
@@ -52,12 +62,26 @@ class Chunk(NamedTuple):
 def fit_and_note(images: np.ndarray, preprocessing: Preprocessing) -> tuple[np.ndarray, Notes]:
     """Fit NHWC images to the model, and note what they were like."""
     fitted = fit_nhwc(images, preprocessing)
-    notes = Notes(has_colour=images.shape[3] >= 3)
-    if not is_8_bit(images):
-        notes.extremes = Extremes(
-            float(images.min()), float(images.max()), images.dtype.kind == "f"
-        )
+    notes = Notes()
+    has_8_bit_alpha = images.dtype == np.uint8 and images.shape[3] in (2, 4)
+    # Alpha of 0 to 255 says nothing about the range of the colours.
+    is_ordinary = has_8_bit_alpha and images[..., -1].max(initial=0) > 1
+    note_pixels(notes, images[..., :-1] if is_ordinary else images)
     return fitted, notes
+
+
+def note_pixels(
+    notes: Notes, pixels: Image.Image | np.ndarray, no_data: np.ndarray | None = None
+) -> None:
+    """Note the colour and the values of original pixels, whose last axis is the channels."""
+    if isinstance(pixels, Image.Image):
+        notes.has_colour |= pixels.mode != "L"
+        if notes.peak != 255:  # It can rise no further, which saves a pass over most files.
+            notes.add_values(None, peak_8_bit(pixels))
+        return
+    notes.has_colour |= pixels.shape[-1] >= 3
+    peak = peak_8_bit(pixels)
+    notes.add_values(Extremes.of(pixels, no_data) if peak is None else None, peak)
 
 
 def rows_per_batch(*shapes: Sequence[int]) -> int:

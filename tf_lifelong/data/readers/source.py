@@ -6,18 +6,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from tf_lifelong.data.labels import class_counts, name_classes
+from tf_lifelong.data.labels import class_counts, name_classes, printable
 from tf_lifelong.data.readers.chunks import Chunk, Notes
-from tf_lifelong.data.readers.value_range import UNIT_RANGES, choose_value_range
+from tf_lifelong.data.readers.value_range import (
+    UNIT_RANGES,
+    blank_share,
+    choose_8_bit_range,
+    choose_value_range,
+    describe_range,
+    level_spans,
+)
 from tf_lifelong.data.scenarios import hold_out_by_content, keep_trained_classes
 from tf_lifelong.data.task import UNLABELLED, Extractor, Split, Task, build_split
 from tf_lifelong.errors import LifelongError, some_of
-from tf_lifelong.images import ImageError, Preprocessing, Shape, ValueRange
+from tf_lifelong.images import BINARY_RANGE, ImageError, Preprocessing, Shape, ValueRange
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +43,7 @@ class ReadOptions:
     skip_bad: bool = False
     """Whether to go on without the files that cannot be read."""
     value_range: ValueRange | None = None
-    """The values that become black and white, for pixels that are not 8-bit."""
+    """The values that become black and white, for pixels of every type."""
     holdout: float = 0.1
     """The share of each class to test on, where the source has no test part."""
     name: str | None = None
@@ -54,6 +62,8 @@ class Decoded:
     class_names: tuple[str, ...]
     bare_labels: bool
     notes: Notes
+    blank_share: float = 0.0
+    """The share of nearly blank training images, where they were decoded to be learned."""
 
 
 class Source(ABC):
@@ -68,8 +78,16 @@ class Source(ABC):
     """`TRAIN`, `TEST` or both, and then any that only `load_all` reads."""
     label_names: Sequence[str] | None = None
     """The names of the integer labels, where the source gives them."""
+    numbered_labels: bool = False
+    """Whether those names are only numbers, which say no more than bare integer labels do."""
+    label_problem: str | None = None
+    """Why the labels cannot be trusted. The images can still be encoded."""
+    layout: str | None = None
+    """How the images, their classes and their parts were found, in words."""
     value_range: ValueRange | None = None
-    """The range that the last load scaled by; `None` for 8-bit pixels."""
+    """The range that the last load scaled by; `None` if it used 8-bit pixels as they are."""
+    range_8_bit: ValueRange | None = None
+    """The range by which the last load scaled 8-bit pixels."""
     test_factors: np.ndarray | None = None
     """The true generative factors of the test images, where the source gives them."""
     skipped_files: Sequence[str] = ()
@@ -77,7 +95,7 @@ class Source(ABC):
     extractor: Extractor | None = None
 
     def __init__(self, default_name: str, options: ReadOptions) -> None:
-        self.name = options.name or default_name
+        self.name = printable(options.name or default_name)
         self.options = options
 
     @abstractmethod
@@ -94,7 +112,13 @@ class Source(ABC):
 
     def load(self, preprocessing: Preprocessing) -> Task:
         """Return the task to learn."""
-        task = self.as_task(self.require(preprocessing, self.task_parts))
+        self._require_labels()
+        if self.layout:
+            logger.info("%s: %s.", self.name, self.layout)
+        decoded = self.require(preprocessing, self.task_parts, to_learn=True)
+        if obstacle := self.obstacle_to_learning(decoded):
+            raise LifelongError(f"{self.name}: {obstacle}")
+        task = self.as_task(decoded)
         if not len(task.train):
             raise LifelongError(f"{self.name} has only a test part, so there is nothing to learn.")
         for message in small_class_warnings(task):
@@ -103,6 +127,7 @@ class Source(ABC):
 
     def load_test(self, preprocessing: Preprocessing) -> Task:
         """Return a task that only tests: on the test part, or on all images if there is none."""
+        self._require_labels()
         return self.as_test(self.require(preprocessing, [self.test_part]))
 
     def load_all(
@@ -115,27 +140,71 @@ class Source(ABC):
     @property
     def task_parts(self) -> list[str]:
         """The parts from which a task is made."""
-        return [part for part in self.parts if part in (TRAIN, TEST)]
+        return [part for part in self.parts if part in (TRAIN, TEST)] or [self.parts[0]]
 
     @property
     def test_part(self) -> str:
         """The part to score a model on that has not learned from this source."""
-        return TEST if TEST in self.parts else TRAIN
+        return TEST if TEST in self.parts else self.parts[0]
 
-    def decode(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+    def remember_range(self, preprocessing: Preprocessing) -> Preprocessing:
+        """Return what a model stores once it has learned this source. Earlier ranges stay."""
+        # Zeros and ones need no stored range, and it would turn every later photo white.
+        chosen = self.range_8_bit if self.range_8_bit != BINARY_RANGE else None
+        return replace(
+            preprocessing,
+            value_range=preprocessing.value_range or self.value_range,
+            range_8_bit=preprocessing.range_8_bit or chosen,
+        )
+
+    def decode(
+        self, preprocessing: Preprocessing, parts: Sequence[str], to_learn: bool = False
+    ) -> Decoded:
         """Decode some parts. Bad files are noted and left out."""
-        requested, stored = self.options.value_range, preprocessing.value_range
-        # The range is certain only after the last pixel; a right guess saves the second pass.
-        guess = requested or stored or UNIT_RANGES[0]
-        decoded = self._decode_once(preprocessing, guess, parts)
-        seen = decoded.notes.extremes
-        self.value_range = choose_value_range(self.name, seen, requested, stored) if seen else None
-        if self.value_range and self.value_range != guess:
+        requested = self.options.value_range
+        # The ranges are certain only after the last pixel; a right guess saves the second pass.
+        guess = replace(
+            preprocessing,
+            value_range=requested or preprocessing.value_range or UNIT_RANGES[0],
+            range_8_bit=requested or preprocessing.range_8_bit,
+        )
+        decoded, notes, count = self._first_pass(guess, parts, to_learn)
+        deep = self.range_8_bit = None
+        if notes.extremes:
+            stored = preprocessing.value_range
+            deep = choose_value_range(self.name, notes.extremes, requested, stored, count, to_learn)
+        if notes.peak is not None:
+            stored = preprocessing.range_8_bit
+            self.range_8_bit = choose_8_bit_range(
+                self.name, notes.peak, requested, stored, to_learn
+            )
+        self.value_range = deep or self.range_8_bit
+        chosen = replace(
+            guess,
+            value_range=deep or guess.value_range,
+            range_8_bit=self.range_8_bit or guess.range_8_bit,
+        )
+        if decoded is None or chosen != guess:
             del decoded
-            decoded = self._decode_once(preprocessing, self.value_range, parts)
-        if decoded.notes.has_colour and preprocessing.shape[2] == 1:
+            decoded = self._store(self._chunks(chosen, parts), chosen, parts, to_learn)
+        if notes.has_colour and preprocessing.shape[2] == 1:
             logger.warning("%s loses its colour, because the model is grey.", self.name)
         return decoded
+
+    def obstacle_to_learning(self, decoded: Decoded) -> str | None:
+        """Return the reason, if there is one, why the decoded images must not be learned."""
+        if self.label_problem:
+            return self.label_problem
+        # A guessed range is the likeliest cause. One that was asked for is given the most trust.
+        limit = 1.0 if self.options.value_range else 0.5 if decoded.notes.extremes else 0.9
+        if decoded.blank_share < limit:
+            return None
+        scaling = f", where {describe_range(self.value_range)}" if self.value_range else ""
+        return (
+            f"{decoded.blank_share:.0%} of the images are nearly blank as the model sees them"
+            f"{scaling}. Set value_range to the values of black and white, or choose another "
+            "background for drawings on a transparent ground."
+        )
 
     def as_task(self, decoded: Decoded) -> Task:
         """Divide decoded images into those to learn and those to test on."""
@@ -161,11 +230,13 @@ class Source(ABC):
             self.name, decoded.class_names, test.subset(slice(0)), test, decoded.bare_labels
         )
 
-    def require(self, preprocessing: Preprocessing, parts: Sequence[str]) -> Decoded:
+    def require(
+        self, preprocessing: Preprocessing, parts: Sequence[str], to_learn: bool = False
+    ) -> Decoded:
         """Decode some parts, and raise on bad files unless they are to be skipped."""
         if self.skipped_files:
             logger.info("%s: files skipped as not images: %d.", self.name, len(self.skipped_files))
-        decoded = self.decode(preprocessing, parts)
+        decoded = self.decode(preprocessing, parts, to_learn)
         if bad_files := decoded.notes.bad_files:
             listing = "".join(f"\n  {file}" for file in bad_files)
             if not self.options.skip_bad or not len(decoded.images):
@@ -177,27 +248,72 @@ class Source(ABC):
             logger.warning("%s: bad files skipped: %d.%s", self.name, len(bad_files), listing)
         return decoded
 
-    def _decode_once(
-        self, preprocessing: Preprocessing, value_range: ValueRange, parts: Sequence[str]
+    def _require_labels(self) -> None:
+        if self.label_problem:
+            raise LifelongError(f"{self.name}: {self.label_problem}")
+
+    def _chunks(
+        self, preprocessing: Preprocessing, parts: Sequence[str]
+    ) -> Iterator[tuple[str, Chunk]]:
+        for part in parts:
+            for chunk in self.batches(part, preprocessing):
+                yield part, chunk
+
+    def _first_pass(
+        self, guess: Preprocessing, parts: Sequence[str], to_learn: bool
+    ) -> tuple[Decoded | None, Notes, int]:
+        """Decode by the guessed ranges. If they are doubtful, spare the backbone and only look."""
+        chunks = self._chunks(guess, parts)
+        if self.extractor and not self.options.value_range:
+            with errors_naming(self.name):
+                start = list(islice(chunks, 1))
+                chunks = chain(start, chunks)
+                if any(chunk.notes.extremes or chunk.notes.peak == 1 for _, chunk in start):
+                    notes, count = Notes(), 0
+                    for _, chunk in chunks:
+                        notes.add(chunk.notes)
+                        count += len(chunk.images)
+                    return None, notes, count
+        decoded = self._store(chunks, guess, parts, to_learn)
+        return decoded, decoded.notes, len(decoded.images)
+
+    def _store(
+        self,
+        chunks: Iterator[tuple[str, Chunk]],
+        preprocessing: Preprocessing,
+        parts: Sequence[str],
+        to_learn: bool,
     ) -> Decoded:
-        notes, labels, sizes = Notes(), [], dict.fromkeys(parts, 0)
+        notes, labels, spans, sizes = Notes(), [], [], dict.fromkeys(parts, 0)
+        # One hot pixel stretches such a range, and is then all that shows.
+        may_be_stretched = not self.options.value_range and (
+            preprocessing.value_range not in UNIT_RANGES
+        )
 
         def images() -> Iterator[np.ndarray]:
-            for part in parts:
-                for batch in self.batches(part, replace(preprocessing, value_range=value_range)):
-                    notes.add(batch.notes)
-                    labels.append(batch.labels)
-                    sizes[part] += len(batch.images)
-                    yield batch.images
+            for part, chunk in chunks:
+                notes.add(chunk.notes)
+                labels.append(chunk.labels)
+                sizes[part] += len(chunk.images)
+                if not len(chunk.images):
+                    continue
+                if to_learn and part == TRAIN:
+                    is_deep = chunk.notes.extremes is not None
+                    spans.append(level_spans(chunk.images, may_be_stretched and is_deep))
+                yield chunk.images
 
         with errors_naming(self.name):
             split = build_split(images(), preprocessing.shape, self.extractor)
             if not labels:
                 raise LifelongError("There are no images.")
             classes = name_classes(np.concatenate(labels), self.label_names)
-        part_names = np.repeat(list(sizes), list(sizes.values()))
         return Decoded(
-            replace(split, labels=classes.labels), part_names, classes.names, classes.bare, notes
+            replace(split, labels=classes.labels),
+            np.repeat(list(sizes), list(sizes.values())),
+            classes.names,
+            classes.bare or (self.numbered_labels and bool(classes.names)),
+            notes,
+            blank_share(spans) if spans else 0.0,
         )
 
 
@@ -207,7 +323,7 @@ def errors_naming(subject: object) -> Iterator[None]:
     try:
         yield
     except (ImageError, LifelongError) as error:
-        raise LifelongError(f"{subject}: {error}") from error
+        raise LifelongError(printable(f"{subject}: {error}")) from error
 
 
 def small_class_warnings(task: Task) -> list[str]:

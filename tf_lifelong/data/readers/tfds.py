@@ -6,12 +6,14 @@ import sys
 from typing import Any
 
 from tf_lifelong.data.readers.datasets import DatasetSource
+from tf_lifelong.data.readers.roles import HIDDEN_TEST
 from tf_lifelong.data.readers.source import TEST, TRAIN, ReadOptions, Source, errors_naming
 from tf_lifelong.errors import LifelongError, suggest
 
 # name[/config][:version]. A namespace is left out, because TFDS looks it up on the network.
 TFDS_NAME = re.compile(r"[a-zA-Z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
-SPLITS = {TRAIN: ("train",), TEST: ("test", "validation")}
+TEST_SPLITS = ("test", "validation", "val")  # in order of preference
+LABELS_SAMPLED = 100
 
 
 def open_tfds(location: str, options: ReadOptions) -> Source:
@@ -24,7 +26,7 @@ def open_tfds(location: str, options: ReadOptions) -> Source:
             part: builder.as_dataset(split=split).map(
                 lambda row: (row[image_key], row[label_key]) if label_key else row[image_key]
             )
-            for part, split in _choose_splits(list(builder.info.splits)).items()
+            for part, split in _choose_splits(builder, image_key, label_key).items()
         }
         source = DatasetSource(datasets, builder.name, options)
     names = builder.info.features[label_key].names if label_key else []
@@ -80,9 +82,18 @@ def _prepare(builder: Any) -> None:
         ) from error
 
 
-def _choose_splits(available: list[str]) -> dict[str, str]:
-    chosen = {}
-    for part, preferred in SPLITS.items():
-        if found := [split for split in preferred if split in available]:
-            chosen[part] = found[0]
+def _choose_splits(builder: Any, image_key: str, label_key: str | None) -> dict[str, str]:
+    import tensorflow_datasets as tfds
+
+    def has_labels(split: str) -> bool:
+        rows = builder.as_dataset(split=split, decoders={image_key: tfds.decode.SkipDecoding()})
+        return any(row[label_key] >= 0 for row in rows.take(LABELS_SAMPLED).as_numpy_iterator())
+
+    chosen = {TRAIN: "train"} if "train" in builder.info.splits else {}
+    if tests := [split for split in TEST_SPLITS if split in builder.info.splits]:
+        # A competition keeps its test labels secret, and stores -1 in their place.
+        has_choice = label_key and len(tests) > 1
+        chosen[TEST] = next(filter(has_labels, tests), tests[0]) if has_choice else tests[0]
+        if chosen[TEST] != tests[0]:
+            chosen[HIDDEN_TEST] = tests[0]
     return chosen or {TRAIN: "all"}
