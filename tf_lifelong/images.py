@@ -125,7 +125,9 @@ def read_image(file: ImageFile, preprocessing: Preprocessing) -> np.ndarray:
     """Return a file, given by path or as bytes, as uint8 HWC at the model's shape."""
     try:
         picture = decode_image(file, preprocessing.shape)
-        return fit_picture(picture, _allowing_binary(preprocessing, picture.pixels))
+        if picture.alpha is None:
+            preprocessing = _allowing_binary(preprocessing, picture.pixels)
+        return fit_picture(picture, preprocessing)
     except ImageError as error:
         if isinstance(file, bytes):
             raise

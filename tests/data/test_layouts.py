@@ -115,12 +115,22 @@ def test_layouts_that_are_read(tmp_path, paths, train, test):
         ("a/x.png b/x.png test/x.png", "parts or classes: a, b beside test"),
         ("lernen/a/x.png lernen/b/x.png probe/a/x.png probe/b/x.png", "which level"),
         ("one/train/a/x.png one/test/a/x.png two/train/a/x.png", "holds the parts of a dataset"),
+        ("export/train/x.png export/test/x.png", "holds the parts of a dataset"),
+        ("export/images/x.png", "give .*export as the source"),
         ("train/train/a/x.png train/val/a/x.png", "holds further parts"),
     ],
 )
 def test_layouts_that_are_named_and_refused(tmp_path, paths, cause):
     with pytest.raises(LifelongError, match=cause):
-        open_source(make(tmp_path, *paths.split()))
+        load(make(tmp_path, *paths.split()))
+
+
+def test_photos_in_unclear_folders_can_still_be_encoded(tmp_path):
+    source = open_source(make(tmp_path, "n/a/x.png", "n/b/x.png", "s/a/x.png", "s/b/x.png"))
+    images, class_names, _ = source.load_all(GREY)
+    assert (shades(images), class_names, check_source(source).ok) == ([2, 3, 4, 5], (), False)
+    with pytest.raises(LifelongError, match="which level"):
+        source.load_test(GREY)
 
 
 def test_check_prints_the_layout(tmp_path):

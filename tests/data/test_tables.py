@@ -150,6 +150,13 @@ def test_an_unclear_table_is_refused_with_its_cause(folder, text, cause):
         load(save(folder / "labels.csv", text))
 
 
+def test_one_compound_name_among_many_is_a_class(tmp_path):
+    names = ["ball", "bat", "ball bat", "cap", "glove", "net", "shoe"]
+    write_images(tmp_path, {f"{n}.png": n for n in range(7)})
+    path = save(tmp_path / "labels.csv", as_csv([("id", "label"), *enumerate(names)]))
+    assert contents(load(path)) == list(enumerate(names))
+
+
 def test_too_many_rows_are_refused(folder, monkeypatch):
     monkeypatch.setattr(table, "MAX_ROWS", 2)
     with pytest.raises(LifelongError, match="limit of 2 rows"):
@@ -225,6 +232,7 @@ def test_a_table_beside_class_folders(tmp_path, text, expected):
     ("tables", "cause"),
     [
         ({"a.csv": b"file,label\n1.png,dog\n2.png,dog"}, "lies in 'cat' but is labelled 'dog'"),
+        ({"labels.csv": "file,label\n1.png,é".encode("cp1252")}, "not UTF-8"),
         (dict.fromkeys(["a.csv", "b.csv"], b"file,label\n1.png,x"), "Several tables"),
     ],
 )
@@ -262,6 +270,8 @@ def test_corrected_predictions_are_learned_as_they_are(
         assert contents(load(path)) == expected
 
 
-def test_predicted_numbers_are_the_names_of_the_model(folder):
-    rows = [PREDICTION_HEADER, ["images/a.png", 3, 1, "false", 1, "f0"]]
-    assert not load(save(folder / "out.csv", as_csv(rows))).bare_labels
+@pytest.mark.parametrize("name", ["3", "0.5", "NA"])
+def test_predicted_labels_are_the_names_of_the_model(folder, name):
+    rows = [PREDICTION_HEADER, ["images/a.png", name, 1, "false", 1, "f0"]]
+    task = load(save(folder / "out.csv", as_csv(rows)))
+    assert (task.class_names, task.bare_labels) == ((name,), False)

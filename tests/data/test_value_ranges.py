@@ -40,6 +40,12 @@ def test_zeros_and_ones_are_black_and_white(tmp_path, stored):
         np.testing.assert_array_equal(encoded(source, after(stored)), BITS * 255)
 
 
+def test_ink_of_level_1_on_a_transparent_ground_is_not_binary(tmp_path):
+    drawing = np.concatenate([np.ones_like(BITS[:1]), BITS[:1] * 255], axis=3)
+    for source in (drawing, write_images(tmp_path, {"a.png": drawing[0]})):
+        np.testing.assert_array_equal(encoded(source), 255 - BITS[:1] * 254)
+
+
 def test_a_dark_frame_among_photos_stays_dark(tmp_path):
     images = np.concatenate([BITS[:1], PICTURES])
     np.testing.assert_array_equal(encoded(as_files(tmp_path, images), after((0, 1))), images)

@@ -63,10 +63,7 @@ def fit_and_note(images: np.ndarray, preprocessing: Preprocessing) -> tuple[np.n
     """Fit NHWC images to the model, and note what they were like."""
     fitted = fit_nhwc(images, preprocessing)
     notes = Notes()
-    has_8_bit_alpha = images.dtype == np.uint8 and images.shape[3] in (2, 4)
-    # Alpha of 0 to 255 says nothing about the range of the colours.
-    is_ordinary = has_8_bit_alpha and images[..., -1].max(initial=0) > 1
-    note_pixels(notes, images[..., :-1] if is_ordinary else images)
+    note_pixels(notes, images)
     return fitted, notes
 
 

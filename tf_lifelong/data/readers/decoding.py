@@ -22,6 +22,7 @@ from tf_lifelong.images import (
     Shape,
     decode_image,
     fit_picture,
+    peak_8_bit,
     read_shape,
 )
 
@@ -123,6 +124,9 @@ def _decode(job: Job, files: Files, preprocessing: Preprocessing) -> Chunk:
             labels.append(label)
             notes.paths.append(printable(path))
             note_pixels(notes, picture.pixels, picture.no_data)
+            if picture.alpha is not None and notes.peak == 1:
+                # Ink of level 1 on a transparent ground is black, and not binary data.
+                notes.add_values(None, peak_8_bit(picture.alpha))
     return Chunk(images[: len(labels)], np.array(labels, int), notes)
 
 

@@ -9,7 +9,7 @@ from tf_lifelong.data.labels import are_numbers, match_names, natural_key, norma
 from tf_lifelong.data.readers.chunks import BadFile, Chunk, typical_shape
 from tf_lifelong.data.readers.decoding import decode_files, quiet_pillow, shape_of
 from tf_lifelong.data.readers.files import Files
-from tf_lifelong.data.readers.layout import FolderLayout, unwrap
+from tf_lifelong.data.readers.layout import FolderLayout, UnclearLayoutError, unwrap
 from tf_lifelong.data.readers.lookup import ImageIndex, Lookup
 from tf_lifelong.data.readers.roles import NO_CLASS, Listing, arrange_parts, plain_role, split_name
 from tf_lifelong.data.readers.source import TRAIN, Decoded, ReadOptions, Source
@@ -56,7 +56,7 @@ class FileSource(Source):
         self._contents, self._files = contents, files
         self.parts, self.layout = tuple(contents.parts), printable(contents.description)
         self.skipped_files = [printable(path) for path in contents.skipped_files]
-        self.label_problem = contents.label_problem
+        self.label_problem = contents.label_problem and printable(contents.label_problem)
         listing = list(chain(*contents.parts.values()))
         self.label_names = sorted({name for _, name in listing} - {NO_CLASS}, key=natural_key)
         _require_utf_8(self.label_names)
@@ -122,23 +122,26 @@ def _read_tree(tree: Tree) -> Contents:
             by_folders = Contents(layout.parts, layout.description, layout.misplaced, tree.skipped)
     except LifelongError as error:
         refusal = error
-    folder_classes = by_folders.classes() if by_folders else {}
     index = ImageIndex(tree.top.path, tree.files, tree)
     try:
-        tables = _find_tables(tree, index, has_classes=bool(folder_classes))
+        tables = _find_tables(tree, index, has_classes=bool(by_folders and by_folders.classes()))
         by_tables = _from_tables(tables, index, is_source=False) if tables else None
-        if by_tables and by_folders and _folders_prevail(folder_classes, by_tables, tables):
+        if by_tables and by_folders and _folders_prevail(by_folders, by_tables, tables):
             by_tables = None
     except LifelongError as error:
         if not by_folders:
             raise
         # The images can still be encoded or classified, which needs no labels.
-        return replace(by_folders, label_problem=printable(str(error)))
+        advice = "If the table is not meant as labels, move it out of the folder."
+        return replace(by_folders, label_problem=f"{error} {advice}")
     if by_tables:
         used = {listed.path for listed in tables}
         return replace(by_tables, skipped_files=[p for p in tree.skipped if p not in used])
     if by_folders:
         return by_folders
+    if isinstance(refusal, UnclearLayoutError):
+        listing = [(path, NO_CLASS) for path in tree.top.all_images()]
+        return Contents({TRAIN: listing}, "unclear", [], tree.skipped, label_problem=str(refusal))
     assert refusal
     raise refusal
 
@@ -181,7 +184,8 @@ def _find_tables(tree: Tree, index: ImageIndex, has_classes: bool) -> list[_List
             )
         except LifelongError as error:
             # Datasets come with other tables too: of classes, of sizes, of authors.
-            is_unclear = isinstance(error, UnclearTableError) and has_classes
+            is_meant = role == TRAIN or "label" in Path(path).name.lower()
+            is_unclear = isinstance(error, UnclearTableError) and has_classes and not is_meant
             if not is_unclear and not isinstance(error, NoFileColumnError):
                 raise LifelongError(f"{path}: {error}") from error
     labelled = [listed for listed in tables if any(listed.table.labels)]
@@ -197,10 +201,9 @@ def _find_tables(tree: Tree, index: ImageIndex, has_classes: bool) -> list[_List
     )
 
 
-def _folders_prevail(
-    by_folder: Mapping[str, str], by_tables: Contents, tables: Sequence[_Listed]
-) -> bool:
+def _folders_prevail(by_folders: Contents, by_tables: Contents, tables: Sequence[_Listed]) -> bool:
     """Return whether tables only repeat the class folders. Raise if they contradict them."""
+    by_folder = by_folders.classes()
     pairs = {
         (normalise(by_folder[path]), normalise(name)): path
         for path, name in by_tables.classes().items()
@@ -216,8 +219,8 @@ def _folders_prevail(
         map(str.casefold, labels)
     )
     if not differing or (is_one_to_one and not shares_names and (is_guess or are_numbers(labels))):
-        # The folders name the classes as well or better, but only a table can add a split.
-        return len(tables) == 1 and tables[0].table.roles is None
+        # The folders name the classes as well or better, but a table may add a split.
+        return len(by_folders.parts) > 1 or not by_tables.parts.keys() - {TRAIN, UNLISTED}
     # Folders such as batch1/ and batch2/ give way to a table, but only to one that lists them all.
     listed = {
         path for part in by_tables.parts.keys() - {UNLISTED} for path, _ in by_tables.parts[part]
@@ -226,8 +229,8 @@ def _folders_prevail(
         folder, label = differing[0]
         raise LifelongError(
             f"The folders and {tables[0].path} disagree: {pairs[folder, label]} lies in "
-            f"{folder!r} but is labelled {label!r}. Give the table as the source to use its "
-            "labels, or move it away to use the folders."
+            f"{folder!r} but is labelled {label!r}. To use its labels, give the table as the "
+            "source."
         )
     return False
 

@@ -45,6 +45,10 @@ _DATE = re.compile(
 )
 
 
+class UnclearLayoutError(LifelongError):
+    """Folders of photos whose classes cannot be told."""
+
+
 class FolderLayout:
     """The images under a folder, by part."""
 
@@ -92,9 +96,10 @@ class FolderLayout:
         for child in top.children:
             parts = [_unwrap_part(part, ()) for part in child.children]
             roles = [plain_role(part.name) for part in child.children]
-            if child.images or None in roles or any(part.children for part in parts):
+            is_plain = not (child.images or None in roles or any(part.children for part in parts))
+            if not is_plain or len(top.children) == 1:
                 holder = next(filter(_holds_parts, top.children))
-                raise LifelongError(
+                raise UnclearLayoutError(
                     f"{holder.path} holds the parts of a dataset, and it is unclear what the "
                     "folders around them are. Give that folder as the source, or arrange the "
                     "images as train/<class>/ and test/<class>/."
@@ -134,7 +139,7 @@ def unwrap(tree: Tree) -> Folder:
     folder = tree.top
     while len(folder.children) == 1 and not folder.images:
         only = folder.children[0]
-        if any(map(_is_annotation_name, folder.imageless)) or plain_role(only.name):
+        if any(map(_holds_boxes, folder.imageless)) or plain_role(only.name):
             break
         is_doubled = only.name.casefold() == folder.name.casefold()
         is_packed = tree.is_archive and folder is tree.top
@@ -197,7 +202,7 @@ def _roles(top: Folder) -> list[str]:
         return list(filter(None, roles))
     if len(parts) == 1 and parts[0].name.lower() in _ALSO_CLASSES and not parts[0].children:
         return []
-    raise LifelongError(
+    raise UnclearLayoutError(
         f"It is unclear whether the subfolders are parts or classes: {some_of(others)} "
         f"beside {', '.join(part.name for part in parts)}. "
         "Move the others away, or put all the classes under train/."
@@ -213,7 +218,7 @@ def _holds_parts(folder: Folder) -> bool:
 
 def _refuse_nested_parts(part: Folder) -> None:
     if len(part.children) > 1 and _holds_parts(part):
-        raise LifelongError(
+        raise UnclearLayoutError(
             f"{part.path} is a part that holds further parts, which are not classes. "
             "Give that folder as the source."
         )
@@ -222,15 +227,15 @@ def _refuse_nested_parts(part: Folder) -> None:
 def _refuse_unclear_depth(top: Folder) -> None:
     """Refuse where the classes may as well be the folders one level down."""
     nests = [child for child in top.children if child.children and not child.images]
-    if len(top.children) == 1 and nests and not is_filler(nests[0].children[0].name):
-        raise LifelongError(
+    if len(top.children) == 1 and nests:
+        raise UnclearLayoutError(
             f"The only subfolder holds further folders. If those are the classes or parts, give "
             f"{nests[0].path} as the source. If it is one class, put it under train/."
         )
     counts = Counter(inner.name for nest in nests for inner in nest.children)
     shared = [name for name, count in counts.items() if count > 1 and not _DATE.fullmatch(name)]
     if len(shared) > 1 and 2 * len(nests) > len(top.children):
-        raise LifelongError(
+        raise UnclearLayoutError(
             f"It is unclear which level holds the classes: {some_of([n.name for n in nests])} "
             f"each hold {some_of(shared)}. If the inner folders are the classes, name the outer "
             "ones train and test, or give each as a source. If the outer ones are, put them "
@@ -254,6 +259,11 @@ def _is_annotation_name(folder: Folder) -> bool:
     return _subject(folder) in _MASK_NOUNS | _MASK_NAMES
 
 
+def _holds_boxes(folder: Folder) -> bool:
+    texts = (path.lower().endswith(_BOX_SUFFIXES) for path in folder.all_others())
+    return _is_annotation_name(folder) and any(texts)
+
+
 def _stems(folders: Sequence[Folder]) -> list[str]:
     return sorted(Path(path).stem for folder in folders for path in folder.all_images())
 
@@ -274,8 +284,8 @@ def _refuse_annotations(folder: Folder) -> None:
     is_unlabelled = any(not child.children for child in folder.children) or all(
         plain_role(inner.name) for child in folder.children for inner in child.children
     )
-    for child in filter(_is_annotation_name, folder.imageless if has_photos else ()):
-        if is_unlabelled and any(p.lower().endswith(_BOX_SUFFIXES) for p in child.all_others()):
+    for child in folder.imageless:
+        if has_photos and is_unlabelled and _holds_boxes(child):
             raise LifelongError(
                 f"{child.path}/ holds boxes or outlines in text files, as a detector takes them. "
                 "This model gives one class to a whole image: crop the objects into class "

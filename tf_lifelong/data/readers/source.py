@@ -112,8 +112,7 @@ class Source(ABC):
 
     def load(self, preprocessing: Preprocessing) -> Task:
         """Return the task to learn."""
-        self._require_labels()
-        if self.layout:
+        if self.layout and not self.label_problem:
             logger.info("%s: %s.", self.name, self.layout)
         decoded = self.require(preprocessing, self.task_parts, to_learn=True)
         if obstacle := self.obstacle_to_learning(decoded):
@@ -127,14 +126,13 @@ class Source(ABC):
 
     def load_test(self, preprocessing: Preprocessing) -> Task:
         """Return a task that only tests: on the test part, or on all images if there is none."""
-        self._require_labels()
         return self.as_test(self.require(preprocessing, [self.test_part]))
 
     def load_all(
         self, preprocessing: Preprocessing
     ) -> tuple[Split, tuple[str, ...], list[str] | None]:
         """Return every image in input order, the class names, and the paths of files."""
-        decoded = self.require(preprocessing, self.parts)
+        decoded = self._decode_usable(preprocessing, self.parts, to_learn=False)
         return decoded.images, decoded.class_names, decoded.notes.paths or None
 
     @property
@@ -233,7 +231,14 @@ class Source(ABC):
     def require(
         self, preprocessing: Preprocessing, parts: Sequence[str], to_learn: bool = False
     ) -> Decoded:
-        """Decode some parts, and raise on bad files unless they are to be skipped."""
+        """Decode some parts. Raise on doubtful labels, and on bad files that are not skipped."""
+        if self.label_problem:
+            raise LifelongError(f"{self.name}: {self.label_problem}")
+        return self._decode_usable(preprocessing, parts, to_learn)
+
+    def _decode_usable(
+        self, preprocessing: Preprocessing, parts: Sequence[str], to_learn: bool
+    ) -> Decoded:
         if self.skipped_files:
             logger.info("%s: files skipped as not images: %d.", self.name, len(self.skipped_files))
         decoded = self.decode(preprocessing, parts, to_learn)
@@ -247,10 +252,6 @@ class Source(ABC):
                 )
             logger.warning("%s: bad files skipped: %d.%s", self.name, len(bad_files), listing)
         return decoded
-
-    def _require_labels(self) -> None:
-        if self.label_problem:
-            raise LifelongError(f"{self.name}: {self.label_problem}")
 
     def _chunks(
         self, preprocessing: Preprocessing, parts: Sequence[str]

@@ -20,6 +20,7 @@ MAX_ROWS = 10_000_000
 MAX_CELLS = 200_000_000
 MAX_LINE = 1_000_000
 ROWS_SAMPLED = 100
+LIST_SHARE = 0.15
 DELIMITERS = ",;\t"
 
 # Headings are compared in lower case, without spaces or punctuation. Earlier patterns win.
@@ -52,6 +53,7 @@ _YES = frozenset(("1", "1.0", "1,0", "1.00", "true", "yes", "x"))
 _YES_OR_NO = _YES | {"0", "0.0", "0,0", "0.00", "false", "no", ""}
 _WHOLE = re.compile(r"([0-9]+)([.,]0+)?")
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
+_LIST_MARK = re.compile(r" *[|;,] *")
 _FORMULA_GUARD = re.compile(r"'(?= *[=+\-@\t\r])")
 
 
@@ -111,7 +113,12 @@ def read_table(path: str, files: Files, count_found: Callable[[Sequence[str]], i
         _refuse_boxes(columns)
     split, roles = _find_split(columns, lines)
     others = [column for column in columns if column is not split]
-    labels, origin, is_guess = _find_labels(others, lines)
+    own = [column for column in others if column.key == "label"] if is_prediction else []
+    if own and sum(_rank(column.key, _LABEL_HEADINGS) == 0 for column in others) == 1:
+        # These are a model's class names, whatever they look like.
+        labels, origin, is_guess = own[0].cells, f"labels in {own[0].heading!r}", False
+    else:
+        labels, origin, is_guess = _find_labels(others, lines)
     if len(set(named.cells)) < len(lines):
         _refuse_boxes(columns)
     description = f"files in {named.heading!r}, {origin}"
@@ -395,21 +402,17 @@ def _class_names(column: _Column, lines: Sequence[int]) -> list[str]:
 
 
 def _lists_among(values: set[str]) -> set[str]:
-    """Return the labels that are lists of other labels."""
+    """Return the labels that are lists of other labels, if the table makes a habit of them."""
 
-    def joined_by(separator: str) -> set[str]:
-        pieces = {value: re.split(separator, value) for value in values}
-        uses = Counter(piece for parts in pieces.values() for piece in set(parts))
-        # "orange juice" may stand beside "orange", so one shared word does not make a list.
-        is_label = values.__contains__ if separator == " " else lambda piece: uses[piece] > 1
-        return {v for v, parts in pieces.items() if len(parts) > 1 and all(map(is_label, parts))}
+    def is_list(value: str) -> bool:
+        marked, spaced = _LIST_MARK.split(value), value.split(" ")
+        if len(marked) > 1:
+            return value.startswith("[") or not values.isdisjoint(marked)
+        return len(spaced) > 1 and values.issuperset(spaced)
 
-    bracketed = {value for value in values if value.startswith("[") and "," in value}
-    barred = {value for value in values if "|" in value and not values.isdisjoint(value.split("|"))}
-    listed = {
-        v for v in joined_by(r" *[|;,] *") if not values.isdisjoint(re.split(r" *[|;,] *", v))
-    }
-    return bracketed | barred | listed | joined_by(" ")
+    # Among many classes, "baseball bat" may well stand beside "baseball" and "bat".
+    lists = set(filter(is_list, values))
+    return lists if len(lists) >= LIST_SHARE * len(values) else set()
 
 
 def _hot_counts(columns: Sequence[_Column]) -> set[int]:
