@@ -15,3 +15,4 @@ classifier:
   shift: 0
   distort_after: null
 wake: {every: 1, share: 1, weight: 1, fakes: prior, shared_optimizer: false}
+backbone: none

@@ -6,14 +6,16 @@ Each name is imported on first use, so that importing the package does not impor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tf_lifelong.errors import DivergedError, ForgettingError, LifelongError
+from tf_lifelong.errors import DivergedError, ForgettingError, LabelError, LifelongError
 
 if TYPE_CHECKING:
     from tf_lifelong.api.checking import check
     from tf_lifelong.api.deployment import export, serve
+    from tf_lifelong.api.editing import merge, rename, rollback
     from tf_lifelong.api.evaluating import evaluate
+    from tf_lifelong.api.forgetting import forget
     from tf_lifelong.api.learning import learn
-    from tf_lifelong.api.loading import load
+    from tf_lifelong.api.loading import classify, info, load
     from tf_lifelong.api.reporting import report
     from tf_lifelong.api.training import train
     from tf_lifelong.deploy.client import Client
@@ -23,6 +25,12 @@ _HOMES = {
     "train": "api.training",
     "learn": "api.learning",
     "load": "api.loading",
+    "info": "api.loading",
+    "classify": "api.loading",
+    "rename": "api.editing",
+    "merge": "api.editing",
+    "rollback": "api.editing",
+    "forget": "api.forgetting",
     "check": "api.checking",
     "evaluate": "api.evaluating",
     "report": "api.reporting",
@@ -36,14 +44,21 @@ __all__ = [
     "Client",
     "DivergedError",
     "ForgettingError",
+    "LabelError",
     "LifelongError",
     "Model",
     "check",
+    "classify",
     "evaluate",
     "export",
+    "forget",
+    "info",
     "learn",
     "load",
+    "merge",
+    "rename",
     "report",
+    "rollback",
     "serve",
     "train",
 ]

@@ -16,6 +16,10 @@ class ForgettingError(LifelongError):
     """An update lost too much of the earlier tasks, and was set aside."""
 
 
+class LabelError(LifelongError):
+    """An update's labels contradict what the model knows, and it was not learned."""
+
+
 def suggest(unknown: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known name, or else lists some of them."""
     names = list(known)

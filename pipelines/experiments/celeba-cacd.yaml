@@ -3,3 +3,4 @@
 tasks: [celeb_a, data/cacd]
 labels: none
 shape: 64x64x3
+backbone: none

@@ -4,3 +4,4 @@ tasks: [celeb_a, data/chairs]
 labels: none
 shape: 64x64x3
 dream: {disentangle: true}
+backbone: none

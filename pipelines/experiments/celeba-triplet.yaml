@@ -5,3 +5,4 @@ method: triplet
 split: 5
 shape: 64x64x3
 data: {validation: 0.3}
+backbone: none

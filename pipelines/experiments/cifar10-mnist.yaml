@@ -1,3 +1,4 @@
 # Lifelong VAEGAN, Fig. 5a. Score it with `evaluate --features inception`.
 tasks: [cifar10, mnist]
 labels: none
+backbone: none

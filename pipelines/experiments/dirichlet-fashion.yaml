@@ -4,3 +4,4 @@ method: triplet
 split: 10
 dirichlet: 1
 data: {validation: 0.3}
+backbone: none

@@ -1,2 +1,3 @@
 # Lifelong VAEGAN, Table 2 and Fig. 7.
 tasks: [mnist, fashion_mnist]
+backbone: none

@@ -2,3 +2,4 @@
 tasks: [mnist, mnist]
 classes: shared
 training: {curve_points: 20}
+backbone: none

@@ -2,3 +2,4 @@
 # Put the 964 background characters, at 28x28, in data/omniglot.npz.
 tasks: [data/omniglot.npz]
 split: 20
+backbone: none

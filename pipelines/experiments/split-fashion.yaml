@@ -1,3 +1,4 @@
 # Five tasks of two garments.
 tasks: [fashion_mnist]
 split: 5
+backbone: none

@@ -1,3 +1,4 @@
 # Five tasks of two digits.
 tasks: [mnist]
 split: 5
+backbone: none

@@ -2,3 +2,4 @@
 tasks: [data/sprites.npz, svhn=svhn_cropped]
 labels: none
 shape: 64x64x3
+backbone: none

@@ -3,3 +3,4 @@
 tasks: [data/sprites.npz]
 labels: none
 training: {min_steps: 400}
+backbone: none

@@ -3,20 +3,21 @@
 from pathlib import Path
 from typing import Any
 
+from tf_lifelong.api.loading import load
 from tf_lifelong.config import resolve
+from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.data.check import SourceCheck, check_source
 from tf_lifelong.data.curriculum import read_options
 from tf_lifelong.data.readers import SourceLike, choose_shape, open_source
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.model.results import require_suffix
-from tf_lifelong.store import format as storage
 from tf_lifelong.store.pictures import save_png, sheet
-from tf_lifelong.store.run import Run
 
 _SHEET_COLUMNS = 12
 _SHEET_ROWS = 200
 
 
+@process_left_alone()
 def check(
     source: SourceLike,
     *,
@@ -33,8 +34,7 @@ def check(
         require_suffix(Path(sheet_to), ".png")
     opened = open_source(source, read_options(config))
     if run:
-        card, _ = storage.read_model(Run(Path(run)).find())
-        preprocessing = Preprocessing.from_dict(card["preprocessing"])
+        preprocessing = load(run).preprocessing
     else:
         preprocessing = Preprocessing(
             config.shape or choose_shape([opened]), config.data.background

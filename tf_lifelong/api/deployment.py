@@ -1,7 +1,6 @@
 """Exporting a model, and serving the export."""
 
 import logging
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,13 +8,13 @@ from pathlib import Path
 from time import sleep
 
 from tf_lifelong.api.loading import ModelLike, load
+from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.deploy.folders import find_base_path
 from tf_lifelong.errors import LifelongError
 
 logger = logging.getLogger(__name__)
 
 _PORTS = range(2**16)
-_TF_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
 def export(
@@ -39,7 +38,7 @@ def export(
         raise LifelongError("The model has learned no task yet, so there is nothing to export.")
     if version not in (None, loaded.version):
         raise LifelongError(f"This model is version {loaded.version}, not {version}.")
-    with _settings_kept():
+    with process_left_alone():
         from tf_lifelong.deploy.exporting.exporter import export_version
         from tf_lifelong.deploy.exporting.signatures import ExportedModel
 
@@ -55,36 +54,13 @@ def serve(directory: str | Path, *, port: int = 8500, host: str = "127.0.0.1") -
     if port not in _PORTS:
         raise LifelongError(f"The port must be from 0 to {_PORTS[-1]}; got {port}.")
     base_path = find_base_path(Path(directory))
-    from tf_lifelong.deploy.server import Server
+    with process_left_alone():
+        from tf_lifelong.deploy.server import Server
 
     with _until_signalled(), Server(base_path, host, port) as server:
         logger.info("Serving %s on %s", base_path, server.address)
         while True:
             sleep(1)
-
-
-@contextmanager
-def _settings_kept() -> Iterator[None]:
-    """Keep the converters from changing the caller's logging.
-
-    Importing tf2onnx sets TensorFlow's log level in the environment. absl and ONNX Runtime's
-    quantiser give the root logger a handler if it has none, after which the caller's own
-    `logging.basicConfig` would do nothing.
-    """
-    level = os.environ.get(_TF_LOG_LEVEL)
-    # This handler prints what Python prints when there is none.
-    stand_in = None if logging.root.handlers else logging.lastResort or logging.NullHandler()
-    if stand_in:
-        logging.root.addHandler(stand_in)
-    try:
-        yield
-    finally:
-        if stand_in:
-            logging.root.removeHandler(stand_in)
-        if level is None:
-            os.environ.pop(_TF_LOG_LEVEL, None)
-        else:
-            os.environ[_TF_LOG_LEVEL] = level
 
 
 @contextmanager

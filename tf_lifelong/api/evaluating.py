@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tf_lifelong.api.loading import ModelLike, load
 from tf_lifelong.config import amend
+from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.data.curriculum import read_options
 from tf_lifelong.data.readers import Source, SourceLike, open_source
 from tf_lifelong.data.task import Task
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.scores import Evaluation
+from tf_lifelong.images import Preprocessing
+from tf_lifelong.model.parts import GENERATOR
 
 if TYPE_CHECKING:
     from tf_lifelong.model.model import Model
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@process_left_alone()
 def evaluate(
     model: ModelLike,
     *sources: SourceLike,
@@ -73,13 +78,16 @@ def score(
     seed: int = 0,
 ) -> Evaluation:
     """Return the scores on what `open_tests` found."""
-    from tf_lifelong.evaluation import generation, testing
-    from tf_lifelong.evaluation.features import open_feature_network
+    from tf_lifelong.evaluation import testing
 
     network = None
+    if features or sample_accuracy:
+        model.require(GENERATOR)
+        from tf_lifelong.evaluation import generation
+        from tf_lifelong.evaluation.features import open_feature_network
     if features:
         sources = dict.fromkeys(source for source, _ in tests if features == "classifier")
-        whole = [source.load(model.preprocessing) for source in sources]
+        whole = [source.load(_at_drawn_shape(model)) for source in sources]
         network = open_feature_network(str(features), whole, seed)
 
     rows = []
@@ -93,7 +101,7 @@ def score(
         elif network:
             logger.warning("%s: too few images to judge generation.", task.name)
         if sample_accuracy and source.name in model.catalog.tasks:
-            real = source.load(model.preprocessing)
+            real = source.load(_at_drawn_shape(model))
             scores.sample_accuracy = generation.sample_accuracy(model, real, seed)
         rows.append(scores)
 
@@ -103,5 +111,10 @@ def score(
         latent=model.config.model.latent,
         tasks=rows,
         average_accuracy=fmean(accuracies) if accuracies else None,
+        untested_tasks=[name for name in model.catalog.tasks if all(s.task != name for s in rows)],
         overlap=testing.overlap(model, [task for _, task in tests]),
     )
+
+
+def _at_drawn_shape(model: "Model") -> Preprocessing:
+    return replace(model.preprocessing, shape=model.drawn_shape)

@@ -7,10 +7,12 @@ from typing import Any
 
 from tf_lifelong.api.evaluating import open_tests, score
 from tf_lifelong.api.loading import ModelLike, load
+from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.data.readers import SourceLike
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.summary import summarise
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.parts import GENERATOR
 from tf_lifelong.model.results import require_suffix
 from tf_lifelong.reporting.page import write_report
 from tf_lifelong.store.files import write_text
@@ -20,6 +22,7 @@ from tf_lifelong.store.run import Run
 logger = logging.getLogger(__name__)
 
 
+@process_left_alone()
 def report(
     model: ModelLike,
     *sources: SourceLike,
@@ -50,8 +53,6 @@ def report(
     if features and not sources:
         raise LifelongError("Judging generation needs a source of real images.")
     model, compared = load(model, version), None if compare is None else load(compare)
-    from tf_lifelong.reporting.page import write_report
-
     tests = open_tests(model, sources, reading) if sources else []
     evaluation = score(model, tests, features, samples) if sources else None
     write_report(path, model, run, [task for _, task in tests], evaluation, compared)
@@ -63,12 +64,18 @@ def report(
 _SAMPLES_PER_TASK = 20
 
 
-def write_outputs(run: Run, model: Model) -> None:
-    """Write metrics.json, samples.png and report.html."""
-    write_text(run.metrics, json.dumps(summarise(model.records), indent=2, ensure_ascii=False))
+def write_outputs(run: Run, model: Model, *, pictures: bool = True) -> None:
+    """Write the files that describe a run's newest model: metrics.json, samples.png, report.html.
+
+    Without `pictures`, TensorFlow does not start, and the older pictures are removed.
+    """
+    write_text(run.metrics, json.dumps(summarise(model), indent=2, ensure_ascii=False))
     rows = {}
-    for task in model.catalog.tasks:
+    for task in model.catalog.drawn_tasks if pictures and GENERATOR in model.parts else ():
         samples = model.generate(_SAMPLES_PER_TASK, task, seed=0)
         rows[task] = samples.x[samples.label.argsort(kind="stable")]
-    save_png(sheet(rows), run.samples)
-    write_report(run.report, model, run)
+    if rows:
+        save_png(sheet(rows), run.samples)
+    else:
+        run.samples.unlink(missing_ok=True)
+    write_report(run.report, model, run, pictures=pictures)

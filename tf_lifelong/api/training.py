@@ -7,31 +7,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tf_lifelong import config as configuration
+from tf_lifelong.api.reporting import write_outputs
+from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.config import Config
+from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.data.curriculum import PlannedTask, plan, read_options
 from tf_lifelong.data.readers import Source, SourceLike, choose_shape, open_source
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.data.task import Task
+from tf_lifelong.errors import LifelongError, some_of
+from tf_lifelong.evaluation.gates import require_sound_labels
 from tf_lifelong.images import Preprocessing
+from tf_lifelong.model.model import Model, Suspect
 from tf_lifelong.store.files import write_text
 from tf_lifelong.store.run import Run
+from tf_lifelong.training.choice import choose_backbone
+from tf_lifelong.training.session import Session, join_workers, open_session
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from tf_lifelong.model.model import Model
-
 logger = logging.getLogger(__name__)
 
 
+@process_left_alone()
 def train(
     *sources: SourceLike,
     out: str | Path | None = None,
     config: str | Path | Config | None = None,
     names: Sequence[str] = (),
+    accept_labels: bool = False,
     progress: bool = True,
     strategy: "tf.distribute.Strategy | None" = None,
     **settings: Any,
-) -> "Model":
+) -> Model:
     """Learn the sources one after another, and return the last version of the model.
 
     Args:
@@ -40,48 +48,81 @@ def train(
             nothing is written.
         config: A YAML file of settings.
         names: The tasks' names, for sources in memory.
+        accept_labels: Learn a later source even if its labels contradict the earlier ones.
         progress: Whether to show a progress bar.
         strategy: By default, one over this machine's devices or the workers in TF_CONFIG.
         settings: Any setting, as in `preset="fast"` or `training={"epochs": 2}`.
     """
     layers = configuration.as_layer(config), settings
+    if config is not None and not layers[0] and not sources and "tasks" not in settings:
+        raise LifelongError(f"{config} is empty, and no task is given. Name one with --task.")
     resolved = configuration.resolve(*layers)
     run = None if out is None else Run(Path(out))
     if run:
         run.require_ours()
+    strategy = join_workers(strategy)
     resolved, opened = _open(resolved, sources, names)
+    stored = Model.read(run.newest()) if run and run.versions() else None
+    backbone = _backbone(resolved, opened, stored)
+    chosen = (
+        resolved.backbone
+        if resolved.backbone != "auto"
+        else backbone.record.name
+        if backbone
+        else "none"
+    )
+    found = {"tasks": resolved.tasks, "shape": resolved.shape, "backbone": chosen}
+    resolved = configuration.resolve(*layers, found)
     assert resolved.shape is not None
-    planned_tasks = plan(opened, resolved, Preprocessing(resolved.shape, resolved.data.background))
+    preprocessing = Preprocessing(
+        backbone.shape if backbone else resolved.shape, resolved.data.background
+    )
+    extractor = Model.untrained(resolved, preprocessing, backbone).learning_extractor(progress)
+    planned_tasks = plan(opened, resolved, preprocessing, extractor=extractor)
     del opened
     if not any(planned.task.class_names for planned in planned_tasks):
-        found = {"tasks": resolved.tasks, "shape": resolved.shape, "labels": "none"}
-        resolved = configuration.resolve(*layers, found)
-    if resolved.method == "joint":
+        resolved = configuration.resolve(*layers, found, {"labels": "none"})
+    if resolved.joint:
         logger.warning("joint is an upper bound: it keeps the old data and trains on all of it.")
 
-    from tf_lifelong.api.reporting import write_outputs
-    from tf_lifelong.model.model import Model
-    from tf_lifelong.training.session import open_session
-
     with open_session(resolved, run, progress, strategy) as session:
-        model = Model.untrained(session.config, planned_tasks[0].preprocessing)
+        model = Model.untrained(session.config, planned_tasks[0].preprocessing, backbone)
         if run and run.versions():
-            model = Model.read(run.find(min(run.versions()[-1], len(planned_tasks))))
-            _require_same_run(run, model, session.config, planned_tasks)
-            if run.versions()[-1] > len(planned_tasks):
+            model = _continued(run, session.config, backbone, planned_tasks)
+            if model.version < run.versions()[-1] or len(model.records) > len(planned_tasks):
                 return model
         if session.output:
             write_text(session.output.config, configuration.dump(resolved))
-        watched = []
-        while planned_tasks:
-            planned = planned_tasks.pop(0)
-            watched.append(planned.task.without_training())
-            if len(watched) > model.version:
-                model = session.learn_task(model, planned, watched)
-                session.store(model)
+        model = _learn_in_turn(session, model, planned_tasks, accept_labels)
         if session.output:
             write_outputs(session.output, model)
     return model
+
+
+def _learn_in_turn(
+    session: Session, model: Model, planned_tasks: list[PlannedTask], accept_labels: bool
+) -> Model:
+    """Learn the tasks that the model lacks, letting go of each one's training images after it."""
+    watched: list[Task] = []
+    suspects: list[Suspect] = []
+    while planned_tasks:
+        planned = planned_tasks.pop(0)
+        watched.append(planned.task.without_training())
+        if len(watched) > len(model.records):
+            # The pieces of one source were labelled together.
+            if not accept_labels and model.records and model.records[-1].source != planned.source:
+                require_sound_labels(model, planned.task)
+            model = session.learn_task(model, planned, watched)
+            session.store(model)
+            suspects += model.suspects
+    return model.rescored(suspects=tuple(suspects))
+
+
+def _backbone(config: Config, sources: Sequence[Source], stored: Model | None) -> Backbone | None:
+    """A stored model never changes its kind, and needs no network to go on."""
+    if stored and config.anonymous().backbone in ("auto", stored.config.backbone):
+        return stored.backbone
+    return choose_backbone(config, sources)
 
 
 def _open(
@@ -103,14 +144,27 @@ def _open(
     return config.model_copy(update={"tasks": tasks, "shape": shape}), opened
 
 
-def _require_same_run(
-    run: Run, stored: "Model", config: Config, planned_tasks: Sequence[PlannedTask]
-) -> None:
-    learned = [(record.name, record.fingerprint) for record in stored.records]
+def _continued(
+    run: Run, config: Config, backbone: Backbone | None, planned_tasks: Sequence[PlannedTask]
+) -> Model:
+    """Return the stored version to go on from, or raise if the run is another."""
+    stored = Model.read(run.newest())
+    if len(stored.records) > len(planned_tasks):
+        last_planned = stored.records[len(planned_tasks) - 1].version
+        stored = Model.read(run.model(last_planned)) if last_planned in run.versions() else stored
+    learned = [(record.name, record.fingerprint) for record in stored.records[: len(planned_tasks)]]
     planned = [(each.task.name, each.fingerprint) for each in planned_tasks[: len(learned)]]
-    if learned != planned or stored.config.weight_settings() != config.weight_settings():
+    kinds = [
+        (b and b.record.fingerprint, c.generator, c.weight_settings())
+        for b, c in ((backbone, config), (stored.backbone, stored.config))
+    ]
+    if learned != planned or kinds[0] != kinds[1]:
+        held_by_position = learned != planned and stored.scorer.tasks_without_statistics.any()
         raise LifelongError(
-            f"{run.root} holds a run with other {'data' if learned != planned else 'settings'}. "
-            "Choose another folder, or add a task to this one with `learn`."
+            f"{run.root} holds a run with other {'settings' if kinds[0] != kinds[1] else 'data'}. "
+            + ("Release 0.1.0 began it, and held out other images. " if held_by_position else "")
+            + f"It has learned {some_of(stored.catalog.tasks)}. Add each further task to it with "
+            "`tf-lifelong learn`, or choose another folder."
         )
-    logger.info("%s already holds %d of the tasks.", run.root, stored.version)
+    logger.info("%s already holds %d of the tasks.", run.root, len(learned))
+    return stored

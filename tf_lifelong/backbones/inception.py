@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import keras
 import numpy as np
+import safetensors.numpy
 
-from tf_lifelong.errors import LifelongError
+from tf_lifelong.backbones.record import INCEPTION, download_weights
 
-REPOSITORY = "timm/inception_v3.tv_in1k"
 INPUT_SHAPE = (299, 299, 3)
 
 _OUTPUTS = ("avg_pool", "predictions")
@@ -18,26 +18,7 @@ Weights = Mapping[str, np.ndarray]
 
 def load_inception() -> keras.Model:
     """Return the pretrained network. The first call downloads 95 MB."""
-    return port_inception(download_weights())
-
-
-def download_weights() -> Weights:
-    """Return the PyTorch arrays by name, from the Hugging Face Hub or its local cache."""
-    try:
-        from huggingface_hub import hf_hub_download
-        from safetensors.numpy import load_file
-    except ImportError as error:
-        raise LifelongError(
-            "The feature network 'inception' needs an extra: pip install 'tf-lifelong[inception]'. "
-            "Or choose 'classifier' or the path of an ONNX file."
-        ) from error
-    try:
-        return load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
-    except Exception as error:  # The Hub, its HTTP client and safetensors share no base class.
-        raise LifelongError(
-            f"The weights of {REPOSITORY} cannot be fetched from the Hugging Face Hub. "
-            f"'classifier' and ONNX files need no download. The cause: {error}"
-        ) from error
+    return port_inception(safetensors.numpy.load(download_weights(INCEPTION)))
 
 
 def port_inception(weights: Weights) -> keras.Model:

@@ -1,7 +1,9 @@
 """Each command: call the public API, and print."""
 
 import hashlib
+import json
 import logging
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +12,15 @@ import numpy as np
 
 import tf_lifelong
 from tf_lifelong import config
+from tf_lifelong.api.loading import reading_options
 from tf_lifelong.cli import tables
 from tf_lifelong.data.readers import ReadOptions, open_source, read_images
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.evaluation.summary import summarise
-from tf_lifelong.model.results import require_suffix, save_rows
+from tf_lifelong.evaluation.summary import class_summaries, summarise
+from tf_lifelong.images import Preprocessing, fit_nhwc
+from tf_lifelong.model.parts import ENCODER, GENERATOR
+from tf_lifelong.model.results import require_suffix, save_rows, save_samples
 from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
@@ -26,6 +31,8 @@ logger = logging.getLogger(__name__)
 _SETTINGS = (
     "tasks",
     "method",
+    "backbone",
+    "generator",
     "preset",
     "split",
     "dirichlet",
@@ -43,7 +50,9 @@ def train(options: Namespace) -> None:
     resolved = config.resolve(config.as_layer(options.config), _settings(options))
     digest = hashlib.sha256(config.dump(resolved).encode()).hexdigest()[:6]
     out = options.out or f"runs/{resolved.method}-{digest}"
-    model = tf_lifelong.train(config=options.config, out=out, **_settings(options))
+    model = tf_lifelong.train(
+        config=options.config, out=out, accept_labels=options.accept_labels, **_settings(options)
+    )
     _print_outcome(model, out)
 
 
@@ -53,14 +62,14 @@ def learn(options: Namespace) -> None:
         options.source,
         tests=options.test,
         accept_forgetting=options.accept_forgetting,
+        accept_labels=options.accept_labels,
         **_settings(options),
     )
-    print(tables.retention_table(model.records), end="\n\n")
     if options.test:
         # --value-range describes the new source, not the old ones.
         reading = _given(options, ("skip_bad", "tfds_dir"))
         evaluation = tf_lifelong.evaluate(model, *options.test, **reading)
-        print(tables.risk_table(evaluation), end="\n\n")
+        print(tables.evaluation_tables(evaluation), end="\n\n")
     _print_outcome(model, options.run)
 
 
@@ -71,6 +80,40 @@ def check(options: Namespace) -> int:
     )
     print(findings)
     return 0 if findings.ok else 1
+
+
+def classify(options: Namespace) -> None:
+    if options.out:
+        _require_output(options, [options.source], ".csv")
+    choices = _given(options, ("version", "out", *_READING))
+    result = tf_lifelong.classify(options.run, options.source, progress=True, **choices)
+    sys.stdout.write(f"{options.out}\n" if options.out else result.to_csv().decode("utf-8-sig"))
+
+
+def info(options: Namespace) -> None:
+    facts = tf_lifelong.info(options.run, options.version)
+    print(json.dumps(facts, indent=2) if options.json else tables.info_text(facts))
+
+
+def rename(options: Namespace) -> None:
+    _print_change(tf_lifelong.rename(options.run, options.old, options.new, task=options.task))
+
+
+def merge(options: Namespace) -> None:
+    _print_change(tf_lifelong.merge(options.run, *options.classes, into=options.into))
+
+
+def forget(options: Namespace) -> None:
+    model = tf_lifelong.forget(
+        options.run, label=options.label, task=options.task, erase=options.erase
+    )
+    print(tables.forgetting_guarantee(model, options.erase), end="\n\n")
+    print(tables.accuracy_table(summarise(model)), end="\n\n")
+    _print_change(model)
+
+
+def rollback(options: Namespace) -> None:
+    _print_change(tf_lifelong.rollback(options.run, options.number))
 
 
 def evaluate(options: Namespace) -> None:
@@ -88,16 +131,18 @@ def encode(options: Namespace) -> None:
 
 def generate(options: Namespace) -> None:
     model = _load(options)
-    model.generate(options.n, options.task, options.label, options.seed).save(options.out)
+    batches = model.generate_batches(options.n, options.task, options.label, options.seed)
+    save_samples(batches, options.n, Path(options.out))
     print(options.out)
 
 
 def reconstruct(options: Namespace) -> None:
     _require_output(options, [options.source], ".png", ".npz")
     model, pictured = _load(options), options.out.lower().endswith(".png")
+    model.require(GENERATOR, ENCODER)
     images, _ = read_images(options.source, _read_options(options), model.preprocessing)
     images = images.subset(slice(options.n or (_PICTURED_RECONSTRUCTIONS if pictured else None)))
-    rows = {"real": images.images()} if pictured else {}
+    rows = {"real": fit_nhwc(images.images(), Preprocessing(model.drawn_shape))} if pictured else {}
     _save(rows | {"reconstructed": model.reconstruct(images)}, options)
 
 
@@ -112,6 +157,7 @@ def traverse(options: Namespace) -> None:
     _require_output(options, [options.image], ".png", ".npz")
     model = _load(options)
     image = _one_image(model, options.image, options)
+    model.require(GENERATOR, ENCODER)
     latents = options.latent or model.encode(image).informative_latents[:_TRAVERSED_LATENTS]
     _save({f"z{n}": model.traverse(image, n, options.steps) for n in latents}, options)
 
@@ -142,8 +188,7 @@ def _settings(options: Namespace) -> dict[str, Any]:
 
 
 def _read_options(options: Namespace) -> ReadOptions:
-    given = config.resolve({"data": _given(options, _READING)}).data
-    return ReadOptions(**given.model_dump(include=set(_READING)))
+    return reading_options(_given(options, _READING))
 
 
 def _load(options: Namespace) -> "Model":
@@ -174,9 +219,17 @@ def _save(rows: dict[str, np.ndarray], options: Namespace) -> None:
     print(options.out)
 
 
+def _print_change(model: "Model") -> None:
+    print(f"Version {model.version}: {tables.describe_event(model.history[-1].model_dump())}.")
+    print("Export it to update a server.")
+
+
 def _print_outcome(model: "Model", out: str) -> None:
-    print(tables.accuracy_table(summarise(model.records)))
-    if recall := model.records[-1].class_scores:
-        print(tables.class_recall_line(recall), f"(in {model.catalog.tasks[-1]})")
+    print(tables.accuracy_table(summarise(model)))
+    if line := tables.weakest_classes(class_summaries(model)):
+        print(line)
+    if model.suspects:
+        print(f"\n{tables.suspects_table(model.suspects)}")
     run = Run(Path(out))
-    print(f"\nModel:   {run.model(model.version)}\nSamples: {run.samples}\nReport:  {run.report}")
+    samples = f"Samples: {run.samples}\n" if run.samples.exists() else ""
+    print(f"\nModel:   {run.model(model.version)}\n{samples}Report:  {run.report}")

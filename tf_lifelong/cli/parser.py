@@ -2,14 +2,25 @@
 
 import argparse
 from argparse import ArgumentParser
-from typing import NoReturn
+from typing import Any, NoReturn
 
-_SOURCE = "a TFDS name, an .npz file, an image folder, sample:mnist or sample:fashion"
+_SOURCE = (
+    "an image folder, a CSV file of labels, a zip archive, an .npz file, a TFDS name, "
+    "sample:mnist or sample:fashion"
+)
 
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # Slow enough to show in `--help`.
+
+        print("tf-lifelong", version("tf-lifelong"))
+        parser.exit()
 
 
 def build_parser() -> ArgumentParser:
@@ -19,9 +30,11 @@ def build_parser() -> ArgumentParser:
         description="Learn image tasks one after another, keep no old images, and do not forget.",
         epilog=f"A SOURCE is {_SOURCE}. NAME=SOURCE names its task.",
     )
+    root.add_argument("--version", action=_ShowVersion, nargs=0, help="show the release, and exit")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add in (
-        *(_train, _learn, _check, _evaluate, _encode, _generate),
+        *(_train, _learn, _check, _classify, _info, _rename, _merge, _forget, _rollback),
+        *(_evaluate, _encode, _generate),
         *(_reconstruct, _interpolate, _traverse, _report, _export, _serve),
     ):
         name = add.__name__.lstrip("_")
@@ -40,7 +53,19 @@ def _train(parser: ArgumentParser) -> None:
     add("--method", help="vaegan, triplet, finetune, ewc, vae-replay, gan-replay or joint")
     add("--split", type=int, metavar="N", help="cut the one source into N tasks, by class")
     add("--dirichlet", type=float, metavar="ALPHA", help="cut it by Dirichlet shares instead")
-    add("--shape", metavar="HxWxC", help="the model's image shape (default: from the sources)")
+    add("--shape", metavar="HxWxC", help="the shape to draw (default: from the sources)")
+    add(
+        "--backbone",
+        metavar="NAME",
+        help="auto (default), none, dinov2-small, resnet18, hf://ORG/NAME or a folder",
+    )
+    add(
+        "--no-generator",
+        dest="generator",
+        action="store_false",
+        default=None,
+        help="only classify and embed, in a fraction of the time",
+    )
     _add_learning(parser)
 
 
@@ -65,6 +90,53 @@ def _check(parser: ArgumentParser) -> None:
     target.add_argument("--run", metavar="RUN", help="fit the images to this run's model")
     target.add_argument("--shape", metavar="HxWxC", help="fit the images to this shape")
     _add_settings(parser)
+
+
+def _classify(parser: ArgumentParser) -> None:
+    """Write a CSV table of each image's label, its probability, and whether it is unknown."""
+    _add_run(parser)
+    parser.add_argument("source", metavar="SOURCE", help=f"an image file, or {_SOURCE}")
+    parser.add_argument("--out", metavar="FILE.csv", help="(default: standard output)")
+    _add_reading(parser)
+
+
+def _info(parser: ArgumentParser) -> None:
+    """Show what a model knows, how well, and its history."""
+    _add_run(parser)
+    parser.add_argument("--json", action="store_true")
+
+
+def _rename(parser: ArgumentParser) -> None:
+    """Give a class or a task another name, in a new version."""
+    for name in ("run", "old", "new"):
+        parser.add_argument(name, metavar=name.upper())
+    parser.add_argument("--task", action="store_true", help="rename a task, not a class")
+
+
+def _merge(parser: ArgumentParser) -> None:
+    """Make several classes one, in a new version."""
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("classes", nargs="+", metavar="CLASS")
+    parser.add_argument("--into", required=True, metavar="NAME", help="a new name or a known class")
+
+
+def _forget(parser: ArgumentParser) -> None:
+    """Remove a class or a task, in a new version."""
+    parser.add_argument("run", metavar="RUN")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--class", dest="label", metavar="NAME")
+    what.add_argument("--task", metavar="NAME")
+    parser.add_argument(
+        "--erase",
+        action="store_true",
+        help="also delete, for good, the versions, logs and outputs in RUN that hold it",
+    )
+
+
+def _rollback(parser: ArgumentParser) -> None:
+    """Write an earlier version's content again, as a new version."""
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("number", type=_natural, metavar="N")
 
 
 def _evaluate(parser: ArgumentParser) -> None:
@@ -159,6 +231,7 @@ def _add_learning(parser: ArgumentParser) -> None:
     add("--preset", help="fast, standard or best")
     add("--labels", metavar="N[,N...]|none", help="keep this many labels in each task")
     add("--classes", metavar="shared|new", help="what bare integer labels of a later source mean")
+    add("--accept-labels", action="store_true", help="learn labels that contradict the model")
     add("--seed", type=int, metavar="S")
     _add_settings(parser)
 
@@ -173,7 +246,7 @@ def _add_settings(parser: ArgumentParser) -> None:
 def _add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--skip-bad", action="store_true", default=None, help="go on without unreadable files")
-    add("--value-range", nargs=2, type=float, metavar=("BLACK", "WHITE"), help="of deep pixels")
+    add("--value-range", nargs=2, type=float, metavar=("BLACK", "WHITE"), help="of the pixels")
     add("--tfds-dir", metavar="DIR", help="where TFDS keeps its datasets")
 
 

@@ -25,6 +25,7 @@ def tune_process(*, training: bool) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     # Otherwise TensorFlow reserves every GPU, and a command beside a server runs out of memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # Answers must be float32 on a GPU too.
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         sys.meta_path.insert(0, _QuietTensorFlow())
     if training:

@@ -20,6 +20,7 @@ _PER_SOURCE_DEFAULTS: Layer = {
     "gate": Gate().model_dump(),
 }
 """What was chosen for one source or one update, and must not carry over to the next."""
+_FIXED = ("method", "backbone", "backbone_size", "generator", "shape", "data.background")
 
 
 def resolve(*layers: Layer) -> Config:
@@ -40,7 +41,7 @@ def amend(stored: Config, changes: Layer) -> Config:
     amended = _validate(_merge([*layers, changes]))
     before, after = (_flatten(config.model_dump()) for config in (stored, amended))
     for key, value in before.items():
-        fixed = key.startswith("model.") or key in ("method", "shape", "data.background")
+        fixed = key.startswith("model.") or key in _FIXED
         if fixed and after[key] != value:
             raise LifelongError(f"{key} was fixed at {value!r} by the first task.")
     return amended
@@ -67,7 +68,18 @@ def _bundled_layers(chosen: Config) -> list[Layer]:
     layers = [bundled["presets"][chosen.preset]]
     if set(chosen.labels or ()) == {0}:
         layers.append(bundled["without_labels"][chosen.preset])
-    return [*layers, bundled["methods"][chosen.method]]
+    modules = (
+        path.name.removesuffix(".py")
+        for path in files("tf_lifelong").joinpath("methods").iterdir()
+        if path.name.endswith(".py")
+    )
+    methods = {name.replace("_", "-"): {} for name in modules if name != "__init__"} | bundled[
+        "methods"
+    ]
+    if chosen.method not in methods:
+        choices = ", ".join(map(repr, sorted(methods)))
+        raise LifelongError(f"Bad value for method: choose from {choices}; got {chosen.method!r}.")
+    return [*layers, methods[chosen.method]]
 
 
 def _flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 # What each preset and each method changes in the defaults of settings.py.
 presets:
   fast:
+    backbone_size: 168
     model:
       latent: 16
       hidden: 128
@@ -37,14 +38,17 @@ without_labels:
 
 methods:
   vaegan: {}
-  joint: {}
+  joint: {joint: true}
   triplet:
     model: {class_input: false}
     triplet: {weight: 1}
+  # A baseline is there to show what its networks forget, so it gets no backbone unless asked.
   finetune: &without_replay
+    backbone: none
     replay: {enabled: false}
   ewc: *without_replay
   vae-replay:
+    backbone: none
     model: {class_input: false}
     replay: {anchor: 0, labels: predicted}
     prior: {components: 0}
@@ -52,6 +56,8 @@ methods:
     classifier: &plain_distillation
       {reconstructions: 0, distillation: 1, temperature: 2, feature_distillation: 0}
   gan-replay:
+    backbone: none
+    model: {encodes: false}
     replay: {anchor: 0}
     prior: {components: 0}
     classifier: *plain_distillation

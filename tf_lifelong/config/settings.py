@@ -1,5 +1,7 @@
 """The settings. The defaults are the `standard` preset of Lifelong VAEGAN."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -29,6 +31,10 @@ def _listed(separator: str) -> BeforeValidator:
     return BeforeValidator(split)
 
 
+def _backbone_name(value: Any) -> Any:
+    return "none" if value is None else os.fspath(value) if isinstance(value, Path) else value
+
+
 def _label_count(value: Any) -> Any:
     return {"none": 0, "all": None}.get(value, value) if isinstance(value, str) else value
 
@@ -40,7 +46,10 @@ Byte = Annotated[int, Field(ge=0, le=255)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda n: int(n) if isinstance(n, str) else n)]
 LabelCount = Annotated[NonNegativeInt | None, BeforeValidator(_label_count)]
-MethodName = Literal["vaegan", "triplet", "finetune", "ewc", "vae-replay", "gan-replay", "joint"]
+Width = Annotated[int, Field(gt=0, le=4096)]
+Count = Annotated[int, Field(gt=0, le=65_536)]
+Steps = Annotated[int, Field(gt=0, le=100_000_000)]
+Layers = Annotated[tuple[Annotated[int, Field(gt=0, le=2048)], ...], Field(max_length=32)]
 PresetName = Literal["fast", "standard", "best"]
 
 
@@ -62,11 +71,11 @@ class Data(Section):
     skip_bad: bool = False
     """Skip unreadable image files instead of stopping."""
     value_range: tuple[float, float] | None = None
-    """The pixel values of black and white in 16-bit or float sources; found per source if unset."""
+    """The pixel values of black and white, for any type of pixel; found per source if unset."""
     background: tuple[Byte, Byte, Byte] = (255, 255, 255)
     """The colour behind transparent pixels. Fixed by the first task."""
     holdout: ProperShare = 0.1
-    """The share of each class held out for testing, where a source has no test part."""
+    """About this share of the images is held out for testing, where a source has no test part."""
     validation: ProperShare = 0.0
     """Score on this share of the training images instead of the test part. For tuning."""
     per_class: PositiveInt | None = None
@@ -80,23 +89,25 @@ class Data(Section):
 class Widths(Section):
     """The channels of a network's convolutions."""
 
-    fine: tuple[PositiveInt, ...] = ()
+    fine: Layers = ()
     """The layers on the fine grid, of up to 16 × 16 cells."""
-    coarse: tuple[PositiveInt, ...] = ()
+    coarse: Layers = ()
     """The layers on the coarse grid, of up to 8 × 8 cells. The generator needs one."""
 
 
 class Architecture(Section):
     """The networks. Fixed by the first task."""
 
-    latent: PositiveInt = 32
+    latent: Annotated[int, Field(gt=0, le=1024)] = 32
     """The size of z."""
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     """The width of the dense layers."""
     encoder: Widths = Widths(coarse=(32,))
     classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
+    encodes: bool = True
+    """Have an encoder, which gives z. A GAN has none."""
     class_input: bool = True
     """Give the generator the class."""
     conditional_critic: bool = True
@@ -114,13 +125,13 @@ class Architecture(Section):
 class Training(Section):
     """The budget for a task, and how it is run."""
 
-    epochs: PositiveFloat = 9
+    epochs: Annotated[float, Field(gt=0, le=1e6)] = 9
     """Passes over a task's images, within `min_steps` and `max_steps`."""
-    min_steps: PositiveInt = 300
+    min_steps: Steps = 300
     """The fewest steps for a task, however small. The first task gets twice this."""
-    max_steps: PositiveInt = 8000
+    max_steps: Steps = 8000
     """The most steps for a task, however large. Overrides `min_steps`."""
-    batch: Annotated[int, Field(ge=4 * GRAIN, multiple_of=GRAIN)] = 128
+    batch: Annotated[int, Field(ge=4 * GRAIN, le=16_384, multiple_of=GRAIN)] = 128
     """Images in a step, real and replayed, over all replicas."""
     optimizer: Literal["muon", "adam"] = "muon"
     """What moves the kernels. Adam moves the other weights."""
@@ -134,7 +145,7 @@ class Training(Section):
     """Compile with XLA on GPUs. CPUs never use it."""
     checkpoint_seconds: NonNegativeFloat = 20
     """The time between checkpoints."""
-    curve_points: PositiveInt = 10
+    curve_points: Count = 10
     """How often in a task the losses and accuracies are recorded."""
 
 
@@ -156,7 +167,7 @@ class Replay(Section):
 class Prior(Section):
     """The distribution of z that generation and replay draw from."""
 
-    components: NonNegativeInt = 10
+    components: Annotated[int, Field(ge=0, le=1000)] = 10
     """The most Gaussians fitted to a class; four times this for a task without labels. At 0 the
     prior is N(0, I)."""
     images_per_component: PositiveInt = 50
@@ -240,7 +251,7 @@ class Triplet(Section):
     """The weight of the triplet loss."""
     margin: NonNegativeFloat = 3.0
     """How much farther a negative must be than a positive."""
-    count: Annotated[int, Field(gt=0, multiple_of=GRAIN)] = 8
+    count: Annotated[int, Field(gt=0, le=4096, multiple_of=GRAIN)] = 8
     """Triplets in a step."""
     common_layer: PositiveInt = 1
     """How many of the generator's layers come before the common latent space."""
@@ -255,7 +266,7 @@ class Ewc(Section):
 
     weight: NonNegativeFloat = 1000.0
     """The weight of the quadratic penalty."""
-    samples: PositiveInt = 512
+    samples: Count = 512
     """Images from which the Fisher information is estimated."""
 
 
@@ -263,7 +274,7 @@ class Gate(Section):
     """The check that `learn` makes before it keeps an update."""
 
     min_retention: Share = 0.6
-    """Set an update aside if an old task keeps less than this share of its score on probes."""
+    """Set an update aside if it leaves an old class less than this share of its first recall."""
 
 
 class Config(Section):
@@ -271,15 +282,21 @@ class Config(Section):
 
     tasks: tuple[str, ...] = ("sample:mnist", "sample:fashion")
     """The sources, in order, each as `[NAME=]SOURCE`."""
-    method: MethodName = "vaegan"
+    method: str = "vaegan"
     """The learning method."""
+    backbone: Annotated[str, BeforeValidator(_backbone_name)] = "auto"
+    """The frozen pretrained network: `auto`, `none`, a known name, `hf://ORG/NAME` or a folder."""
+    backbone_size: Annotated[int, Field(ge=16, le=256)] = 224
+    """The side of the images that the backbone sees, where it takes more than one."""
+    generator: bool = True
+    """Learn to encode z and to draw. Without a backbone, only the generator keeps old classes."""
     preset: PresetName = "standard"
     """The trade between time and quality."""
     seed: Seed = 0
     """The source of all randomness."""
     shape: Annotated[tuple[Side, Side, Channels], _listed("x")] | None = None
-    """The model's height, width and channels; chosen from the sources if unset."""
-    split: PositiveInt | None = None
+    """The height, width and channels that the generator draws; chosen from the sources if unset."""
+    split: Count | None = None
     """Cut the one source into this many tasks."""
     dirichlet: PositiveFloat | None = None
     """Cut by Dirichlet shares with this concentration, instead of by class."""
@@ -287,6 +304,8 @@ class Config(Section):
     """The labels to keep, for every task or for each: a count, `none` or `all`."""
     classes: Literal["shared", "new"] | None = None
     """Whether a source's bare integer labels are the model's classes of the same names."""
+    joint: bool = False
+    """Merge all the tasks into one. That keeps the old data, so it is an upper bound."""
 
     data: Data = Data()
     model: Architecture = Architecture()
@@ -303,16 +322,27 @@ class Config(Section):
     def anonymous(self) -> "Config":
         """Return the settings without the paths in them, as a model stores them."""
         data = self.data.model_copy(update={"tfds_dir": None})
-        return self.model_copy(update={"tasks": (), "data": data})
+        backbone = Path(self.backbone).resolve().name if self._has_backbone_path else self.backbone
+        return self.model_copy(update={"tasks": (), "data": data, "backbone": backbone})
+
+    @property
+    def _has_backbone_path(self) -> bool:
+        return "/" in self.backbone and not self.backbone.startswith("hf://")
 
     def weight_settings(self) -> dict[str, Any]:
         """Return the settings that decide the weights, once the tasks' images are given."""
-        data_choices = ("tasks", "split", "dirichlet", "labels", "classes", "data")
-        ignored = dict.fromkeys((*data_choices, "preset", "gate"), True)
-        return self.model_dump(exclude={**ignored, "training": {"checkpoint_seconds"}})
+        data_choices = ("tasks", "split", "dirichlet", "labels", "classes", "joint", "data")
+        parts = ("backbone", "backbone_size", "generator")  # A model's parts speak for themselves.
+        ignored = dict.fromkeys((*data_choices, *parts, "preset", "gate"), True)
+        within = {"training": {"checkpoint_seconds"}, "model": {"encodes"}}
+        return self.model_dump(exclude={**ignored, **within})
 
     @model_validator(mode="after")
     def _check_scenario(self) -> Self:
         if self.dirichlet and not self.split:
             raise ValueError("dirichlet needs split, the number of tasks")
+        if self.backbone == "none" and not self.generator:
+            raise ValueError(
+                "without a backbone, the model needs its generator to keep old classes"
+            )
         return self

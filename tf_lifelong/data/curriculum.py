@@ -11,7 +11,7 @@ from tf_lifelong.config import Config
 from tf_lifelong.data import scenarios
 from tf_lifelong.data.labels import match_names, normalise
 from tf_lifelong.data.readers import ReadOptions, Source
-from tf_lifelong.data.task import Task
+from tf_lifelong.data.task import Extractor, Task
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
 
@@ -60,6 +60,7 @@ def plan(
     known_tasks: Collection[str] = (),
     known_classes: Sequence[str] = (),
     done: str | None = None,
+    extractor: Extractor | None = None,
 ) -> list[PlannedTask]:
     """Decode every source and cut the tasks, so that any fault shows before training starts.
 
@@ -70,10 +71,9 @@ def plan(
     label_counts = iter(_label_counts(config, config.split or len(sources)))
     names, classes, planned_tasks = set(known_tasks), list(known_classes), []
     for source in sources:
+        source = source.through(extractor)
         whole = source.load(preprocessing)
-        preprocessing = replace(
-            preprocessing, value_range=preprocessing.value_range or source.value_range
-        )
+        preprocessing = source.remember_range(preprocessing)
         name, origin = _unused(normalise(whole.name), names), fingerprint(whole)
         if origin == done:
             continue
@@ -87,7 +87,7 @@ def plan(
             names.add(task.name)
             classes += task.class_names
         known_classes = list(classes)
-    if config.method == "joint":
+    if config.joint:
         merged = scenarios.merge([planned.task for planned in planned_tasks])
         return [PlannedTask(merged, preprocessing, merged.name, "", fingerprint(merged))]
     return planned_tasks

@@ -204,4 +204,6 @@ def _concatenate(splits: Sequence[Split]) -> Split:
     merged = Split.of(build_store(batches, store.shape[1:]), labels)
     if splits[0].feature_store is None:
         return merged
-    return replace(merged, feature_store=np.concatenate([split.features() for split in splits]))
+    features = np.concatenate([split.features() for split in splits])
+    hashes = np.concatenate([np.asarray(split.hash_store)[split.rows] for split in splits])
+    return replace(merged, feature_store=features, hash_store=hashes)

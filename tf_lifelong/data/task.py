@@ -4,13 +4,12 @@ Images are kept in memory, or in a nameless file once they would crowd it.
 """
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Protocol
 
 import numpy as np
-import psutil
 
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Shape
@@ -33,6 +32,10 @@ class Split:
     """For each row, an index into the task's class names, or `UNLABELLED`."""
     feature_store: np.ndarray | None = None
     """A backbone's features of each image in `store`, taken before it was shrunk."""
+    hash_store: np.ndarray | None = None
+    """A hash of each image before it was shrunk."""
+    path_store: Sequence[str] = ()
+    """The file of each image, if they came from files."""
 
     @classmethod
     def of(cls, images: np.ndarray, labels: np.ndarray | None = None) -> "Split":
@@ -55,8 +58,8 @@ class Split:
 
     def digests(self, seed: int = 0) -> np.ndarray:
         """Return a 64-bit hash of each image, which depends on its pixels and the seed alone."""
-        key = seed.to_bytes(8)
-        hashes = (sha256(key + self.store[row].tobytes()).digest()[:8] for row in self.rows)
+        key, content = seed.to_bytes(8), self.store if self.hash_store is None else self.hash_store
+        hashes = (sha256(key + content[row].tobytes()).digest()[:8] for row in self.rows)
         return np.frombuffer(b"".join(hashes), "<u8")
 
     def subset(self, which: np.ndarray | slice) -> "Split":
@@ -104,20 +107,28 @@ def build_split(
     """Return uint8 NHWC chunks as one unlabelled split."""
     if extractor is None:
         return Split.of(build_store(chunks, shape))
-    features = bytearray()
+    features, hashes = bytearray(), bytearray()
+
+    def hashed() -> Iterable[np.ndarray]:
+        for chunk in chunks:
+            hashes.extend(b"".join(sha256(image.tobytes()).digest() for image in chunk))
+            yield chunk
 
     def thumbnails() -> Iterable[np.ndarray]:
-        for pixels, its_features in extractor(chunks):
+        for pixels, its_features in extractor(hashed()):
             features.extend(its_features.data)
             yield pixels
 
     split = Split.of(build_store(thumbnails(), extractor.thumbnail_shape))
     table = np.frombuffer(features, np.float32).reshape(len(split), -1 if len(split) else 0)
-    return replace(split, feature_store=table)
+    digests = np.frombuffer(hashes, np.uint8).reshape(len(split), sha256().digest_size)
+    return replace(split, feature_store=table, hash_store=digests)
 
 
 def build_store(batches: Iterable[np.ndarray], shape: Shape) -> np.ndarray:
     """Join uint8 NHWC batches, whose total size need not be known, without a second copy."""
+    import psutil  # A client that sends arrays does without it.
+
     budget = MEMORY_SHARE * psutil.virtual_memory().available
     remaining = (batch.tobytes() for batch in batches)
     pixels = bytearray()

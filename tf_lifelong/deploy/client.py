@@ -29,7 +29,7 @@ from tf_lifelong.deploy.protocol import (
     predict_request,
 )
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.model.results import Encoding, Samples
+from tf_lifelong.model.results import Classification, Encoding, Samples
 
 _Reply = TypeVar("_Reply")
 
@@ -52,42 +52,11 @@ _CAUSES = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ServedEncoding(Encoding):
-    """An encoding, whose `z` means something only to its version."""
-
-    version: int
-    embedding: np.ndarray | None = None
-    novelty: np.ndarray | None = None
-    embedding_id: str | None = None
-
-    @property
-    def unknown(self) -> np.ndarray | None:
-        """Whether each image is unlike all that the model has learned."""
-        return None if self.novelty is None else self.novelty > 0.95
-
-
 @dataclass(frozen=True, eq=False)
 class ServedSamples(Samples):
     """Generated images."""
 
     version: int
-
-
-@dataclass(frozen=True, eq=False)
-class Classification:
-    """The names of each image's likeliest class and task."""
-
-    label: np.ndarray
-    probability: np.ndarray
-    """Of `label`; 0 if the model has no classes."""
-    task: np.ndarray
-    version: int
-    novelty: np.ndarray | None
-    """From 0 to 1, and higher for stranger images."""
-    unknown: np.ndarray | None
-    """Whether each image is unlike all that the model has learned."""
-    embedding_id: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +106,13 @@ class Client:
 
     def encode(
         self, source: SourceLike, options: ReadOptions | None = None, *, version: int | None = None
-    ) -> ServedEncoding:
+    ) -> Encoding:
         """Embed and classify every image of a source, in input order."""
 
-        def call(served: _Served) -> ServedEncoding:
+        def call(served: _Served) -> Encoding:
             description = served.description
             images, paths = read_images(source, options, description.preprocessing)
-            return ServedEncoding(
+            return Encoding(
                 **self._predict(served, "encode", {"image": images.store}),
                 class_names=np.array(description.classes, str),
                 task_names=np.array(description.tasks),
@@ -158,16 +127,7 @@ class Client:
         self, source: SourceLike, options: ReadOptions | None = None, *, version: int | None = None
     ) -> Classification:
         """Name the class and the task of every image of a source, in input order."""
-        encoding = self.encode(source, options, version=version)
-        return Classification(
-            label=encoding.label,
-            probability=encoding.class_probs.max(axis=1, initial=0),
-            task=encoding.task,
-            version=encoding.version,
-            novelty=encoding.novelty,
-            unknown=encoding.unknown,
-            embedding_id=encoding.embedding_id,
-        )
+        return self.encode(source, options, version=version).classification()
 
     def generate(
         self,

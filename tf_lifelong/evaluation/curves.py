@@ -8,6 +8,7 @@ from tf_lifelong.data.task import Split, Task
 from tf_lifelong.evaluation.accuracy import accuracy, risk
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.parts import CLASSIFIER
 from tf_lifelong.model.records import CurvePoint
 
 Encode = Callable[[Split], Mapping[str, np.ndarray]]
@@ -22,11 +23,15 @@ class Tracker:
     def __init__(self, previous: Model, catalog: Catalog, watched: Sequence[Task]) -> None:
         rng, size = np.random.default_rng(0), max(1, _IMAGES_PER_CURVE_SET // len(catalog.tasks))
         self._real: list[Split | None] = [None] * len(catalog.tasks)
+        self._probes: list[Split | None] = [None] * len(previous.catalog.tasks)
+        if CLASSIFIER not in previous.parts:  # Class statistics do not change from step to step.
+            return
         for task in watched:
             sample = task.test.sample(size, rng)
             class_ids = catalog.class_ids(task.class_names, sample.labels)
             self._real[catalog.tasks.index(task.name)] = Split.of(sample.images(), class_ids)
-        self._probes = [probes(previous, name, size) for name in previous.catalog.tasks]
+        for name in previous.catalog.drawn_tasks:
+            self._probes[catalog.tasks.index(name)] = probes(previous, name, size)
 
     def measure(self, encode: Encode, epoch: float, losses: dict[str, float]) -> CurvePoint:
         """Return the point for the weights that `encode` now has."""

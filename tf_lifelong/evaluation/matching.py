@@ -1,5 +1,6 @@
 """Finding, in a source, the test images of the tasks that a model learned from it."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -13,17 +14,20 @@ from tf_lifelong.errors import LifelongError, suggest
 from tf_lifelong.evaluation.accuracy import true_classes
 from tf_lifelong.model.model import Model
 
+logger = logging.getLogger(__name__)
+
 
 def tasks_to_test(model: Model, source: Source, strict: bool) -> list[Task]:
     """Return a source's test images, under the names of the tasks that they belong to.
 
     A source that the model never learned is one task of its own name, or an error if `strict`.
     """
-    whole = _test_images(model, source)
+    whole = _test_images(model, source.through(model.extractor()))
     origin = next((r.source for r in model.records if r.name == whole.name), whole.name)
     own_names = tuple(own_class_name(origin, name) for name in whole.class_names)
     if set(own_names) & set(model.catalog.classes):
         whole = replace(whole, class_names=own_names)
+    whole = _without_trained_images(model, whole)
     if whole.name in model.catalog.tasks:
         return [whole]
     if pieces := [i for i, record in enumerate(model.records) if record.source == whole.name]:
@@ -42,14 +46,34 @@ def _test_images(model: Model, opened: Source) -> Task:
         return opened.load_test(model.preprocessing)
     # Of the very images that the model trained on, only those held out then are a fair test.
     decoded = opened.require(model.preprocessing, opened.task_parts)
-    task = opened.as_task(decoded)
-    origin = fingerprint(task)
-    for record in model.records:
-        if record.source_fingerprint == origin:
+    everything, options = opened.as_test(decoded), opened.options
+    cuts = [opened.as_task(decoded)]
+    if TEST not in opened.parts and model.scorer.tasks_without_statistics.any():
+        # The tasks of a format 1 model were held out by position, not by content.
+        cuts.append(
+            hold_out(replace(everything, train=everything.test), options.holdout, options.seed)
+        )
+    origins = {record.source_fingerprint: record.source for record in reversed(model.records)}
+    for task in cuts:
+        if (source := origins.get(fingerprint(task))) is not None:
             if validation:
                 task = hold_out(task, validation, model.config.seed)
-            return replace(task, name=record.source).without_training()
-    return opened.as_test(decoded)
+            return replace(task, name=source).without_training()
+    return everything
+
+
+def _without_trained_images(model: Model, task: Task) -> Task:
+    if not model.training_filter:
+        return task
+    known = model.training_filter.trained_on(
+        model.catalog, task.test, true_classes(model.catalog, task)
+    )
+    if not known.any():
+        return task
+    logger.info(
+        "%s: %d images are left out, since the model trained on them.", task.name, known.sum()
+    )
+    return replace(task, test=task.test.subset(~known))
 
 
 def _deal(model: Model, whole: Task, task_ids: list[int]) -> list[Task]:

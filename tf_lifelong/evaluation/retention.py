@@ -1,62 +1,278 @@
-"""Estimating what an update forgot, without the old data: the replay risk (eq. 10 and 11).
+"""Estimating what an update cost the old classes, whose images are gone.
 
-This detects collapse. It cannot see the loss of anything that the generator never learned.
+Every estimate starts from a class's recall on real held-out images, taken when it was learned, and
+estimates only the share of that which later updates have kept.
 """
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Split
+from tf_lifelong.model.head import TEMPERATURES, Calibration, softmax
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.parts import ENCODER
 from tf_lifelong.model.records import Retention
+from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.statistics_fitting import HeldOut, choose_temperature, overconfidence
 
-_PROBES = 2000
-_PROBES_PER_PAIR = (8, 200)
+_PROBES, _PROBES_PER_PAIR = 2000, (8, 200)
+_DRAWS, _DRAWS_PER_PAIR = 20_000, (50, 1000)
+_DOUBT_IMAGES = 5
+"""Added to each count of held-out images, so that one error of a tiny class weighs little."""
+_PROBE_WEIGHT = 0.75
+"""The old classes' probes against the new task's real images, in the fit of the features' drift."""
+_DRIFT_RIDGE = 0.003
+_MOST_REAL_IMAGES = 3000
+_HARDNESS = np.linspace(-0.3, 0.9, 25, dtype=np.float32)
+_SMOOTHING = 0.01
+"""Added to both sides of a ratio of recalls, so that a class that was never learned is not lost."""
 
 
-def estimate_retention(previous: Model, updated: Model) -> tuple[Retention, ...]:
-    """Return an estimate for each (task, class) of the previous model.
+def current_estimates(model: Model) -> dict[int, tuple[float, float | None]]:
+    """Return, by pair, the share of its recall that it has kept, and its estimated recall now."""
+    kept = (
+        {(r.task, r.label): r.kept_overall for r in model.records[-1].retention}
+        if model.records
+        else {}
+    )
+    estimates = {}
+    for index, pair in enumerate(model.catalog.pairs):
+        names = model.catalog.pair_names(index)
+        share, first = kept.get(names, 1.0), model.records[pair.task_id].class_scores.get(names[1])
+        estimates[index] = share, None if first is None else first * share
+    return estimates
 
-    The classifier and the generator can each fail alone. So the new classifier judges the old
-    generator's images and the old classifier judges the new generator's, and the worse counts.
+
+def from_confusions(previous: Model, model: Model, held_out: HeldOut) -> tuple[Retention, ...]:
+    """Estimate for a model with a backbone, whose old classes lose only what new ones take.
+
+    Between Gaussians, confusion is about as common one way as the other. So an old class loses to
+    a new one the share of the new one's real images that it takes itself.
     """
-    catalog = previous.catalog
-    if not catalog.pairs:
-        return ()
-    each = int(np.clip(_PROBES // len(catalog.pairs), *_PROBES_PER_PAIR))
-    pairs = np.repeat(np.arange(len(catalog.pairs)), each)
-    old, new = (m.generate_pairs(pairs, np.random.default_rng(0)).x for m in (previous, updated))
-    before = _scores(previous, old, pairs)
-    after = np.minimum(_scores(updated, old, pairs), _scores(previous, new, pairs))
-    # One more success on each side keeps a class that was never learned from counting as lost.
-    kept = (after + 1 / each) / (before + 1 / each)
+    catalog, before = model.catalog, previous.catalog
+    lost, estimates = np.zeros(len(catalog.classes) + 1), current_estimates(previous)
+    for class_id in np.unique(held_out.class_ids[held_out.class_ids != UNLABELLED]):
+        answers = held_out.logits[held_out.class_ids == class_id].argmax(axis=1)
+        taken = np.bincount(answers[answers != class_id], minlength=len(lost)) / (
+            len(answers) + _DOUBT_IMAGES
+        )
+        if class_id < len(before.classes) and taken.any():
+            # A known class had its usual share already, and its new images move it only in part.
+            own = np.flatnonzero(before.pair_classes == class_id)
+            usual = 1 - np.mean([estimates[pair][1] or 0 for pair in own.tolist()]) / 100
+            part = (
+                1
+                - before.pair_images[own].sum()
+                / catalog.pair_images[catalog.pair_classes == class_id].sum()
+            )
+            taken *= part * max(0, 1 - usual / taken.sum())
+        lost += taken
+    return _as_records(previous, dict(enumerate((1 - lost[before.pair_classes]).clip(min=0))), {})
 
-    so_far = {(r.task, r.label): r.kept_overall for r in previous.records[-1].retention}
-    estimates = []
-    for pair, share in zip(catalog.pairs, kept.tolist(), strict=True):
-        task, label = catalog.tasks[pair.task_id], str(catalog.class_names(pair.class_id))
-        overall = min(1.0, so_far.get((task, label), 1.0) * share)
-        score = previous.records[pair.task_id].class_scores.get(label)
-        estimates.append(
+
+@dataclass(frozen=True)
+class Drift:
+    """How an update moved the features of the classifier network, as a linear map.
+
+    The old classes' statistics describe their real images. Draws from those, sent through the map,
+    stand in for the real images far better than generated probes, which are too easy.
+    """
+
+    previous: Model
+    model: Model
+    statistics: ClassStatistics | None = None
+    """Those of the old classes, in the new features."""
+    logits: Mapping[int, tuple[np.ndarray, np.ndarray]] | None = None
+    """Of each old pair's draws, before and after."""
+    probes: Split | None = None
+    """Drawn by the previous generator, and labelled by pair."""
+
+    @classmethod
+    def between(
+        cls,
+        previous: Model,
+        model: Model,
+        real: Split | None = None,
+        features: np.ndarray | None = None,
+    ) -> "Drift":
+        """Fit the map on probes, and on any `real` images, whose new `features` are given."""
+        probes, old = _probes(previous), previous.statistics
+        if not old:
+            return cls(previous, model, probes=probes)
+        samples: list[tuple[np.ndarray, np.ndarray, float]] = []
+        if probes:
+            before, after = (classifier_features(each, probes) for each in (previous, model))
+            samples.append((before, after, _PROBE_WEIGHT))
+        if real and features is not None:
+            rows = np.random.default_rng(0).permutation(len(real))[:_MOST_REAL_IMAGES]
+            samples.append(
+                (
+                    classifier_features(previous, real.subset(rows)),
+                    features[rows],
+                    1 - _PROBE_WEIGHT,
+                )
+            )
+        matrix, offset = _fit_map(samples, old.mean.shape[1])
+        logits = {
+            pair: (
+                classifier_logits(previous, draws),
+                classifier_logits(model, draws @ matrix + offset),
+            )
+            for pair, draws in _draws(previous).items()
+        }
+        return cls(previous, model, old.transformed(matrix, offset), logits, probes)
+
+    def estimates(self) -> tuple[Retention, ...]:
+        """Return an estimate for each pair of the previous model."""
+        catalog = self.previous.catalog
+        kept, drawing = (
+            _probe_shares(self.previous, self.model, self.probes) if self.probes else ({}, {})
+        )
+        for pair, logits in (self.logits or {}).items():
+            before, after = (
+                np.mean(x.argmax(axis=1) == catalog.pairs[pair].class_id) for x in logits
+            )
+            kept[pair] = (after + _SMOOTHING) / (before + _SMOOTHING)
+        return _as_records(self.previous, kept, drawing)
+
+    def temperature(self, calibration: Calibration | None) -> float:
+        """Return the temperature at which confidence equals accuracy, each pair counting alike:
+        on the new pairs' real held-out images, and on the old pairs' draws."""
+        classes, gaps, images = self.previous.catalog.pair_classes, [], 0.0
+        for pair, (_, logits) in (self.logits or {}).items():
+            gaps.append(overconfidence(logits, np.full(len(logits), classes[pair])) / len(logits))
+            images += len(logits)
+        if calibration and (fresh := calibration.select(calibration.pair >= len(classes))):
+            gaps += list(fresh.overconfidence / fresh.images[:, None])
+            images += fresh.images.sum()
+        return choose_temperature(images * np.mean(gaps or [0 * TEMPERATURES], axis=0), usual=1)
+
+
+def classifier_features(model: Model, images: Split) -> np.ndarray:
+    """Return the features of a model's classifier network."""
+    if not images:
+        return np.zeros((0, model.config.model.hidden), np.float32)
+    return model.run_networks(images, "classifier_features")["features"]
+
+
+def classifier_logits(model: Model, features: np.ndarray) -> np.ndarray:
+    """Return the logit of each class, before any temperature."""
+    table, bias = (model.weights[f"classifier/classes/{name}"] for name in ("table", "bias"))
+    if len(table) == len(model.catalog.classes):
+        return features @ table.T + bias
+    return np.log(softmax(features @ table.T + bias) @ model.catalog.class_of_slot + 1e-30)
+
+
+def _fit_map(
+    samples: list[tuple[np.ndarray, np.ndarray, float]], size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted ridge regression from old features to new, drawn toward no change."""
+    identity = np.eye(size, dtype=np.float32)
+    if not samples:
+        return identity, np.zeros(size, np.float32)
+    before, after = (np.vstack([sample[i] for sample in samples]) for i in (0, 1))
+    weights = np.concatenate(
+        [np.full(len(x), weight / len(x), np.float32) for x, _, weight in samples]
+    )
+    weights /= weights.sum()
+    centred = before - weights @ before
+    covariance = (centred.T * weights) @ centred
+    ridge = _DRIFT_RIDGE * np.trace(covariance) / size + 1e-12
+    matrix = identity + np.linalg.solve(
+        covariance + ridge * identity, (centred.T * weights) @ (after - before)
+    )
+    return matrix, weights @ after - weights @ before @ matrix
+
+
+def _draws(model: Model) -> dict[int, np.ndarray]:
+    """Draw features of each labelled pair that are as hard to classify as its real images.
+
+    The statistics are of training images, which are easier. So the draws move toward the centre of
+    all classes until their recall is the pair's estimated one.
+    """
+    statistics, rng, draws = model.statistics, np.random.default_rng(0), {}
+    assert statistics
+    estimates, centre = current_estimates(model), statistics.mean.mean(axis=0)
+    each = int(np.clip(_DRAWS // len(statistics), *_DRAWS_PER_PAIR))
+    for pair in np.unique(statistics.pair).tolist():
+        if (class_id := model.catalog.pairs[pair].class_id) == UNLABELLED:
+            continue
+        rows = np.flatnonzero(statistics.pair == pair)
+        features = np.vstack([statistics.draw(row, each, rng) for row in rows.tolist()]).astype(
+            np.float32
+        )
+        inward = np.repeat(centre - statistics.mean[rows], each, axis=0)
+        hardness = 0.0
+        if (recall := estimates[pair][1]) is not None:
+            start, end = (classifier_logits(model, features + share * inward) for share in (0, 1))
+            recalls = [
+                np.mean((start + h * (end - start)).argmax(axis=1) == class_id) for h in _HARDNESS
+            ]
+            # Among shares that fit alike, as when every draw is right, the smallest move wins.
+            hardness = _HARDNESS[
+                np.argmin(np.abs(np.array(recalls) - recall / 100) + 0.01 * np.abs(_HARDNESS))
+            ]
+        draws[pair] = features + hardness * inward
+    return draws
+
+
+def _probes(model: Model) -> Split | None:
+    drawn = np.flatnonzero(model.catalog.pair_drawn)
+    if not len(drawn):
+        return None
+    pairs = np.repeat(drawn, int(np.clip(_PROBES // len(drawn), *_PROBES_PER_PAIR)))
+    return Split.of(model.generate_pairs(pairs, np.random.default_rng(0)).x, pairs)
+
+
+def _probe_shares(
+    previous: Model, model: Model, old: Split
+) -> tuple[dict[int, float], dict[int, float]]:
+    """Return by pair what the classifier kept, and what the generator kept (eq. 10 and 11).
+
+    Each can fail alone. So the new classifier judges the old generator's images, and the old
+    classifier judges the new generator's.
+    """
+    new = Split.of(model.generate_pairs(old.labels, np.random.default_rng(0)).x, old.labels)
+    before, one_more = _probe_scores(previous, old), len(set(old.labels)) / len(old)
+    classifier, generator = (
+        {pair: (after[pair] + one_more) / (score + one_more) for pair, score in before.items()}
+        for after in (_probe_scores(model, old), _probe_scores(previous, new))
+    )
+    return classifier, generator
+
+
+def _probe_scores(judge: Model, probes: Split) -> dict[int, float]:
+    """Return each pair's accuracy or, without labels, the variance that reconstruction explains."""
+    encoding, scores = judge.encode(probes), {}
+    for pair in np.unique(probes.labels).tolist():
+        rows, class_id = probes.labels == pair, judge.catalog.pairs[pair].class_id
+        if class_id != UNLABELLED:
+            scores[pair] = float(np.mean(encoding.class_probs[rows].argmax(axis=1) == class_id))
+        elif ENCODER in judge.parts:
+            pixels = probes.images(rows).astype(np.float32)
+            error = np.square(judge.decode(*(x[rows] for x in encoding.latents)) - pixels).mean()
+            scores[pair] = max(0, 1 - error / (pixels.var(axis=0).mean() + 1))
+    return scores
+
+
+def _as_records(
+    previous: Model, kept: Mapping[int, float], drawing: Mapping[int, float]
+) -> tuple[Retention, ...]:
+    records = []
+    for pair, (so_far, _) in current_estimates(previous).items():
+        (task, label), share = previous.catalog.pair_names(pair), float(kept.get(pair, 1))
+        overall = min(1.0, so_far * share)
+        first = previous.records[previous.catalog.pairs[pair].task_id].class_scores.get(label)
+        records.append(
             Retention(
                 task=task,
                 label=label,
                 kept=min(1.0, share),
                 kept_overall=overall,
-                estimated_score=None if score is None else score * overall,
+                estimated_score=None if first is None else first * overall,
+                drawing_kept=min(1.0, drawing[pair]) if pair in drawing else None,
             )
         )
-    return tuple(estimates)
-
-
-def _scores(judge: Model, images: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Return each pair's accuracy or, without labels, the variance that reconstruction explains."""
-    encoding, scores = judge.encode(Split.of(images)), []
-    for index in np.unique(pairs):
-        rows, class_id = pairs == index, judge.catalog.pairs[index].class_id
-        if class_id != UNLABELLED:
-            scores.append(np.mean(encoding.class_probs[rows].argmax(axis=1) == class_id))
-            continue
-        pixels = images[rows].astype(np.float32)
-        error = np.square(judge.decode(*(x[rows] for x in encoding.latents)) - pixels).mean()
-        scores.append(max(0, 1 - error / (pixels.var(axis=0).mean() + 1)))
-    return np.array(scores)
+    return tuple(records)

@@ -1,58 +1,195 @@
 """What is measured at the end of a task, while its real images are still there."""
 
-import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tf_lifelong.data.task import Task
+from tf_lifelong.data.task import UNLABELLED, Split, Task
+from tf_lifelong.evaluation import retention
 from tf_lifelong.evaluation.accuracy import accuracy, recalls, true_classes
-from tf_lifelong.evaluation.retention import estimate_retention
-from tf_lifelong.metrics.copies import near_copy_share
-from tf_lifelong.model.model import Model
+from tf_lifelong.metrics.copies import near_copies
+from tf_lifelong.model.head import Calibration, softmax
+from tf_lifelong.model.model import Model, Suspect
+from tf_lifelong.model.parts import GENERATOR
+from tf_lifelong.model.records import Confusion
+from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.statistics_fitting import (
+    HeldOut,
+    calibrate,
+    choose_temperature,
+    fit_task,
+    strangeness,
+)
 
-logger = logging.getLogger(__name__)
-
-_COPY_PROBES = 100
+_COPY_PROBES, _COPY_PROBES_PER_CLASS = 400, (20, 100)
 _COPY_REFERENCE_PIXELS = 2**26
-_COPY_WARNING_PERCENT = 5
+_FEWEST_COPIES, _COPY_MARGIN = 3, 0.02
+_HELD_OUT_FOR_COPIES = 100
+_DESCRIBED_PER_CLASS = 1500
+_MOST_HELD_OUT = 6000
+_USUAL_TEMPERATURE_PER_FEATURE = 0.01
+_SUSPECT_PROBABILITY = 0.95
+_CONFUSIONS_PER_CLASS = 3
 
 
-def review(previous: Model, model: Model, task: Task, watched: Sequence[Task]) -> Model:
-    """Return `model` with its scores, retention estimates and near-copy check on record."""
+def review(
+    previous: Model, model: Model, task: Task, watched: Sequence[Task], folds: Sequence[HeldOut]
+) -> Model:
+    """Return `model` calibrated, with its scores and its estimates for the old classes on record.
+
+    `folds` are the task's training images as cross-validation scored them, if it did.
+    """
     catalog = model.catalog
-    row: list[float | None] = [None] * model.version
-    class_scores = {}
+    train = replace(task.train, labels=catalog.class_ids(task.class_names, task.train.labels))
+    test = replace(task.test, labels=true_classes(catalog, task))
+    if model.backbone:
+        model, held_out = _calibrate_statistics(model, train, test, folds)
+        estimates = retention.from_confusions(previous, model, held_out)
+        checked = [held_out]
+    else:
+        model, checked, estimates = _calibrate_classifier(previous, model, train, test)
+        held_out = checked[0]
+
+    row: list[float | None] = [None] * len(catalog.tasks)
     for scored in watched:
-        class_ids, probs = true_classes(catalog, scored), model.encode(scored.test).class_probs
-        row[catalog.tasks.index(scored.name)] = accuracy(class_ids, probs)
-        if scored.name == task.name:
-            class_scores = recalls(catalog, class_ids, probs)
-    return model.with_record(
+        if scored.test:
+            probs = model.predict(scored.test).class_probs
+            row[catalog.tasks.index(scored.name)] = accuracy(true_classes(catalog, scored), probs)
+    labels = held_out.class_ids[held_out.class_ids != UNLABELLED]
+    return model.rescored(suspects=_suspects(model, train, checked)).with_record(
         accuracy=tuple(row),
-        class_scores=class_scores,
-        retention=estimate_retention(previous, model),
-        near_copies=_near_copies(model, task),
+        class_scores=recalls(catalog, held_out.class_ids, held_out.logits),
+        held_out=dict(Counter(catalog.class_names(labels).tolist())),
+        confusions=_confusions(model, held_out),
+        retention=estimates,
     )
 
 
-def _near_copies(model: Model, task: Task) -> float:
-    rng = np.random.default_rng(0)
-    # Every class counts alike, since the smallest are the likeliest to be learned by heart.
-    pairs = np.flatnonzero(model.catalog.pair_tasks == model.version - 1)
-    pairs = np.resize(pairs, max(_COPY_PROBES, len(pairs)))
-    references = _COPY_REFERENCE_PIXELS // math.prod(model.preprocessing.shape)
-    percent = 100 * near_copy_share(
-        model.generate_pairs(pairs, rng).x,
-        task.test.sample(_COPY_PROBES, rng).images(),
-        task.train.sample(references, rng),
+def copied_classes(model: Model, task: Task) -> tuple[dict[str, float], list[str]]:
+    """Return the percent of near copies in each drawn class of the last task, and the classes in
+    which there are more than among real images that the model never saw."""
+    catalog, rng = model.catalog, np.random.default_rng(0)
+    pairs = catalog.newest_pairs[catalog.pair_drawn[catalog.newest_pairs]]
+    if GENERATOR not in model.parts or not len(pairs):
+        return {}, []
+    each = int(np.clip(_COPY_PROBES // len(pairs), *_COPY_PROBES_PER_CLASS))
+    generated = model.generate_pairs(np.repeat(pairs, each), rng).x
+    references = _by_class(
+        task.train, _COPY_REFERENCE_PIXELS // math.prod(model.drawn_shape) // len(pairs)
     )
-    if percent >= _COPY_WARNING_PERCENT:
-        logger.warning(
-            "%.0f%% of the images generated for %r are near copies of training images. "
-            "Protect the model as you would those images.",
-            percent,
-            task.name,
+    copies, usual = near_copies(
+        generated, task.test.sample(_HELD_OUT_FOR_COPIES, rng).images(), references
+    )
+    counts = dict(
+        zip(
+            (catalog.pair_names(pair)[1] for pair in pairs),
+            copies.reshape(-1, each).sum(axis=1),
+            strict=True,
         )
-    return percent
+    )
+    least = max(_FEWEST_COPIES, (usual + _COPY_MARGIN) * each + 1e-9)
+    return {name: 100 * n / each for name, n in counts.items()}, [
+        name for name, n in counts.items() if n >= least
+    ]
+
+
+def backbone_temperature(model: Model) -> float:
+    """Return the temperature at which confidence equalled accuracy on all held-out images."""
+    assert model.statistics
+    calibration, features = model.calibration, model.statistics.mean.shape[1]
+    gaps = calibration.relevance @ calibration.overconfidence if calibration else 0
+    return choose_temperature(gaps, _USUAL_TEMPERATURE_PER_FEATURE * features)
+
+
+def _calibrate_statistics(
+    model: Model, train: Split, test: Split, folds: Sequence[HeldOut]
+) -> tuple[Model, HeldOut]:
+    test = test.sample(_MOST_HELD_OUT, np.random.default_rng(0))
+    features, scorer = test.features(), model.scorer
+    logits, _ = scorer.gaussians.logits(features)
+    tested = HeldOut(test.rows, test.labels, logits, strangeness(scorer.pooled, features))
+    folds = [fold._replace(rows=train.rows[fold.rows]) for fold in folds]
+    held_out = HeldOut(*map(np.concatenate, zip(*folds, tested, strict=True)))
+    model = model.rescored(calibration=_with_calibration(model, held_out))
+    return model.rescored(temperature=backbone_temperature(model)), held_out
+
+
+def _calibrate_classifier(
+    previous: Model, model: Model, train: Split, test: Split
+) -> tuple[Model, list[HeldOut], tuple]:
+    """Describe the classifier's features by class statistics, which give novelty and estimates."""
+    train = _by_class(train, _DESCRIBED_PER_CLASS)
+    test = test.sample(_MOST_HELD_OUT, np.random.default_rng(0))
+    features = retention.classifier_features(model, train)
+    drift = retention.Drift.between(previous, model, train, features)
+    variance = np.mean(features.var(axis=0) + np.square(features).mean(axis=0) / 4) / 2
+    fitted = fit_task(
+        model.catalog, features, train.labels, np.full(features.shape[1], variance, np.float32)
+    )
+    model = model.rescored(statistics=ClassStatistics.joined([drift.statistics, fitted]))
+
+    def scored(images: Split, features: np.ndarray) -> HeldOut:
+        logits = retention.classifier_logits(model, features)
+        return HeldOut(
+            images.rows, images.labels, logits, strangeness(model.scorer.pooled, features)
+        )
+
+    held_out = scored(test, retention.classifier_features(model, test))
+    calibration = _with_calibration(model, held_out)
+    temperature = drift.temperature(calibration)
+    checked = [held_out, scored(train, features)]
+    return (
+        model.rescored(calibration=calibration, temperature=temperature),
+        checked,
+        drift.estimates(),
+    )
+
+
+def _with_calibration(model: Model, held_out: HeldOut) -> Calibration | None:
+    tables = [model.calibration, calibrate(model.catalog, held_out)]
+    return Calibration.joined(tables) if any(tables) else None
+
+
+def _by_class(split: Split, limit: int) -> Split:
+    """Return at most `limit` images of each class."""
+    rng = np.random.default_rng(0)
+    members = (np.flatnonzero(split.labels == label) for label in np.unique(split.labels))
+    return split.subset(np.sort(np.concatenate([rng.permutation(m)[:limit] for m in members])))
+
+
+def _confusions(model: Model, held_out: HeldOut) -> tuple[Confusion, ...]:
+    names, confusions = model.catalog.classes, []
+    for class_id in np.unique(held_out.class_ids[held_out.class_ids != UNLABELLED]):
+        answers = held_out.logits[held_out.class_ids == class_id].argmax(axis=1)
+        wrong = Counter(answers[answers != class_id].tolist()).most_common(_CONFUSIONS_PER_CLASS)
+        confusions += [
+            Confusion(
+                label=names[class_id], mistaken_for=names[other], percent=100 * n / len(answers)
+            )
+            for other, n in wrong
+        ]
+    return tuple(confusions)
+
+
+def _suspects(model: Model, train: Split, checked: Sequence[HeldOut]) -> tuple[Suspect, ...]:
+    """Return the files that the model confidently gives to another class, the surest first."""
+    suspects, names = [], model.catalog.classes
+    for rows, class_ids, logits, _ in checked if train.path_store and names else ():
+        probs = softmax(logits / model.temperature)
+        answers, sureness = probs.argmax(axis=1), probs.max(axis=1)
+        doubted = (
+            (class_ids != UNLABELLED) & (answers != class_ids) & (sureness > _SUSPECT_PROBABILITY)
+        )
+        suspects += [
+            Suspect(
+                train.path_store[rows[i]],
+                names[class_ids[i]],
+                names[answers[i]],
+                float(sureness[i]),
+            )
+            for i in np.flatnonzero(doubted)
+        ]
+    return tuple(sorted(suspects, key=lambda suspect: -suspect.probability))

@@ -1,4 +1,7 @@
-"""The result of `evaluate`. Accuracies and risks are percentages; None means not measured."""
+"""The result of `evaluate`, and its layout in the terminal and in the report.
+
+Accuracies and risks are percentages; None means not measured.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -30,9 +33,12 @@ class TaskScores(BaseModel):
     class_recall: dict[str, float]
     unknown_classes: list[str]
     """Classes that the model lacks. Their images are left out of `accuracy`."""
-    rec: float
+    confidence: float | None = None
+    """The mean probability of the likeliest class, which should equal `accuracy`."""
+    called_unknown: float | None = None
+    rec: float | None = None
     """Squared error of reconstruction, summed over pixels in 0–1."""
-    kl: float
+    kl: float | None = None
     """KL(q(z|x) ‖ N(0, I)) in nats."""
     task_accuracy: float | None = None
     """How often the task is inferred rightly."""
@@ -56,6 +62,9 @@ class Evaluation(BaseModel):
     latent: int
     tasks: list[TaskScores]
     average_accuracy: float | None
+    """Over `tasks`, which may be fewer than the model's."""
+    untested_tasks: list[str] = []
+    """The model's tasks for which no test images were given."""
     overlap: float | None
     """Between the classes, in the generator's common latent space."""
 
@@ -65,15 +74,17 @@ Columns = Mapping[str, str]
 TASK: Columns = {
     "Images": "images",
     "Accuracy": "accuracy",
+    "Confidence": "confidence",
+    "Called unknown": "called_unknown",
     "Task inferred": "task_accuracy",
-    "Rec": "rec",
+    "Reconstruction error": "rec",
     "KL": "kl",
     "MIG": "mutual_information_gap",
     "Acc of samples": "sample_accuracy",
 }
 RISK: Columns = {
-    "Real risk": "real_risk",
-    "Replay risk": "replay_risk",
+    "Error on real images": "real_risk",
+    "On generated images": "replay_risk",
     "Distance": "distance",
     "Real to real": "real_distance",
 }
@@ -89,9 +100,9 @@ GENERATION: Columns = {
     "F8": "sajjadi_recall",
 }
 RETENTION: Columns = {
-    "Kept (%)": "kept",
-    "Score when learned": "score",
-    "Estimated now": "estimated_score",
+    "Estimated share kept (%)": "kept",
+    "Recall when learned": "score",
+    "Estimated recall now": "estimated_score",
     "Weakest class": "weakest",
 }
 

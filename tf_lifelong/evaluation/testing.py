@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from tf_lifelong.data.task import UNLABELLED, Task
 from tf_lifelong.evaluation.accuracy import accuracy, recalls, risk, true_classes
@@ -12,6 +11,7 @@ from tf_lifelong.evaluation.scores import TaskScores
 from tf_lifelong.metrics.latent import class_overlap, mutual_information_gap
 from tf_lifelong.metrics.transport import wasserstein_distance
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.parts import CLASSIFIER, ENCODER
 from tf_lifelong.model.results import Encoding
 
 _ROWS_PER_RECONSTRUCTION = 1024
@@ -24,34 +24,46 @@ def score_task(model: Model, task: Task, factors: np.ndarray | None = None) -> T
     """Return the scores that need no other network."""
     catalog, encoding = model.catalog, model.encode(task.test)
     class_ids = true_classes(catalog, task)
-    variance = np.square(encoding.z_stddev)
     tested = (task.class_names[label] for label in np.unique(task.test.labels) if label >= 0)
+    known = encoding.class_probs[class_ids != UNLABELLED]
     scores = TaskScores(
         task=task.name,
         images=len(task.test),
         accuracy=accuracy(class_ids, encoding.class_probs),
+        confidence=100 * float(known.max(axis=1).mean()) if len(known) else None,
+        called_unknown=100 * float(np.mean(np.asarray(encoding.unknown))),
         class_recall=recalls(catalog, class_ids, encoding.class_probs),
         unknown_classes=[name for name in tested if name not in catalog.classes],
-        rec=_reconstruction_error(model, task, encoding),
-        kl=float(np.sum(encoding.z**2 + variance - np.log(variance) - 1) / 2 / len(variance)),
     )
-    if factors is not None and len(factors) == len(task.test):
-        scores.mutual_information_gap = mutual_information_gap(encoding.z, factors)
+    if ENCODER in model.parts:
+        z, stddev = encoding.posterior
+        scores.rec = _reconstruction_error(model, task, encoding)
+        scores.kl = float(np.sum(z**2 + stddev**2 - 2 * np.log(stddev) - 1) / 2 / len(z))
+        if factors is not None and len(factors) == len(task.test):
+            scores.mutual_information_gap = mutual_information_gap(z, factors)
     if task.name in catalog.tasks:
         scores.task_accuracy = 100 * float(np.mean(encoding.task == task.name))
+    if CLASSIFIER in model.parts and task.name in catalog.drawn_tasks:  # Only it depends on replay.
         _add_replay_risk(scores, model, task)
     return scores
 
 
 def common_codes(model: Model, encoding: Encoding) -> np.ndarray:
     """Return where encoded images lie in the generator's common latent space."""
-    z, c, a = map(tf.constant, encoding.latents)
-    generator = model.inference.networks.generator
+    import tensorflow as tf
+
+    z, class_probs, a = map(tf.constant, encoding.latents)
+    c, generator = (
+        model.inference.class_vector(z, class_probs, a),
+        model.inference.networks.generator,
+    )
     return generator.common(z, c, a, model.config.triplet.common_layer).numpy()
 
 
 def overlap(model: Model, tasks: Sequence[Task]) -> float | None:
     """Return the overlap of the tasks' classes in the common latent space."""
+    if ENCODER not in model.parts:
+        return None
     rng, codes, names = np.random.default_rng(0), [], []
     for task in tasks:
         labelled = task.test.subset(task.test.labels != UNLABELLED)

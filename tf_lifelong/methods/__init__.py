@@ -1,18 +1,22 @@
-"""The learning methods. To add one, subclass `Method` and name it here and in the settings."""
+"""The learning methods. To add one, write a module here whose `METHOD` is a `Method` subclass.
 
-from tf_lifelong.methods.ewc import Ewc
-from tf_lifelong.methods.gan_replay import GanReplay
-from tf_lifelong.methods.shared.stages import Method
-from tf_lifelong.methods.triplet import TripletPartitioning
-from tf_lifelong.methods.vae_replay import Vae
-from tf_lifelong.methods.vaegan import LifelongVaegan
+The module `my_method.py` is `--method my-method`.
+"""
 
-METHODS: dict[str, type[Method]] = {
-    "vaegan": LifelongVaegan,
-    "joint": LifelongVaegan,
-    "triplet": TripletPartitioning,
-    "finetune": Vae,
-    "vae-replay": Vae,
-    "ewc": Ewc,
-    "gan-replay": GanReplay,
-}
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tf_lifelong.methods.shared.stages import Stage
+
+if TYPE_CHECKING:
+    from tf_lifelong.methods.shared.context import TaskContext
+
+_SAME_CODE = {"joint": "vaegan", "finetune": "vae-replay"}
+"""Methods that differ from another only in the settings that presets.yaml gives them."""
+
+
+def network_stages(context: "TaskContext") -> Sequence[Stage]:
+    """Return the stages in which the chosen method trains the networks."""
+    name = _SAME_CODE.get(context.config.method, context.config.method)
+    return import_module(f"{__name__}.{name.replace('-', '_')}").METHOD(context).stages()

@@ -39,3 +39,6 @@ class AlignedWake(Wake):
             loss = losses.reconstruction(batch.replay.images, logits)
             terms["alignment"] = anchor * tf.reduce_mean(loss)
         return terms
+
+
+METHOD = GanReplay

@@ -44,3 +44,6 @@ class TripletPartitioning(Vae):
         """Reconstruct the task and the previous decoder's output, and separate the classes."""
         reconstruction = autoencode(self.context, batch, noise).terms["reconstruction"]
         return {"reconstruction": reconstruction} | separate(self.context, noise)
+
+
+METHOD = TripletPartitioning

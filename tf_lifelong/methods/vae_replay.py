@@ -12,6 +12,7 @@ from tf_lifelong.methods.shared.noise import Noise
 from tf_lifelong.methods.shared.stages import Method, ParameterGroup, Stage, Terms, Update
 from tf_lifelong.methods.shared.supervision import classifier_weights, supervise
 from tf_lifelong.model.networks import variables_of
+from tf_lifelong.model.parts import CLASSIFIER
 
 
 class Vae(Method):
@@ -22,7 +23,9 @@ class Vae(Method):
         networks = context.networks
         self.generator = ParameterGroup("generator", variables_of([networks.generator]))
         self.encoder = ParameterGroup("encoder", variables_of([networks.encoder]))
-        self.classifier = classifier_weights(context)
+        self.groups = [self.generator, self.encoder]
+        if CLASSIFIER in networks:
+            self.groups.append(classifier_weights(context))
 
     def stages(self) -> Sequence[Stage]:
         return [
@@ -31,9 +34,12 @@ class Vae(Method):
 
     def dream(self) -> Update:
         """Return the update of the generator and the inference networks."""
-        return Update("dream", self.dream_loss, [self.generator, self.encoder, self.classifier])
+        return Update("dream", self.dream_loss, self.groups)
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""
         dream = autoencode(self.context, batch, noise)
         return dream.terms | supervise(self.context, batch, dream, noise)
+
+
+METHOD = Vae

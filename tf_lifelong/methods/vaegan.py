@@ -21,3 +21,6 @@ class LifelongVaegan(Vae):
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         return super().dream_loss(batch, noise) | separate(self.context, noise)
+
+
+METHOD = LifelongVaegan

@@ -25,19 +25,23 @@ def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: Split) -
     are from theirs. Each distance is relative to that training image's own nearest neighbour,
     since plain images lie close together and busy ones far apart.
     """
-    if len(generated) == 0 or len(train) == 0:
-        return 0.0
-    threshold = COPY_RATIO * _typical_relative_distance(held_out, train)
-    return float(np.mean(_relative_distances(generated, train) < threshold))
+    return float(np.mean(near_copies(generated, held_out, train)[0])) if len(generated) else 0.0
 
 
-def _typical_relative_distance(held_out: np.ndarray, train: Split) -> float:
+def near_copies(
+    generated: np.ndarray, held_out: np.ndarray, train: Split
+) -> tuple[np.ndarray, float]:
+    """Return a mask of the near copies, and their share among the held-out images themselves."""
+    if len(train) == 0:
+        return np.zeros(len(generated), bool), 0.0
     stride = max(1, math.ceil(len(held_out) / MAX_HELD_OUT))
     distances = _relative_distances(held_out[::stride], train)
     # An image that leaked from the training set says nothing about unseen ones.
     unseen = distances[(distances > 0) & np.isfinite(distances)]
     # A relative distance of 1 is the leave-one-out distance within the training set.
-    return float(np.median(unseen)) if len(unseen) >= MIN_HELD_OUT else 1.0
+    threshold = COPY_RATIO * (np.median(unseen) if len(unseen) >= MIN_HELD_OUT else 1.0)
+    usual = float(np.mean(unseen < threshold)) if len(unseen) >= MIN_HELD_OUT else 0.0
+    return _relative_distances(generated, train) < threshold, usual
 
 
 def _relative_distances(queries: np.ndarray, train: Split) -> np.ndarray:

@@ -6,18 +6,27 @@ Every function is deterministic, keeps the batch on axis 0, and checks nothing.
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.images import Shape
+from tf_lifelong.model.extraction import shrink
 from tf_lifelong.model.networks import Networks
+from tf_lifelong.model.parts import CLASSIFIER, ENCODER, GENERATOR
 from tf_lifelong.model.prior import Prior
+from tf_lifelong.model.scoring import Scorer
 
 Tensors = dict[str, tf.Tensor]
 
 UNSEEN = -1
 """In `Inference.pair_table`, a class that the task never had."""
+SCORING = "scoring"
+"""The name scope of the operations that must stay exact when an export is quantised."""
+
+_TINY = 1e-6
 
 
 def to_unit_range(images: tf.Tensor) -> tf.Tensor:
@@ -26,10 +35,19 @@ def to_unit_range(images: tf.Tensor) -> tf.Tensor:
 
 
 class Inference:
-    """The signatures `encode`, `generate` and `decode`, as functions of tensors."""
+    """The signatures that a model's parts allow, as functions of tensors.
 
-    def __init__(self, networks: Networks, prior: Prior, shape: Shape) -> None:
-        self.networks, self.prior, self.shape = networks, prior, shape
+    Without a `scorer`, as in training, `encode` gives the networks' own outputs.
+    """
+
+    def __init__(
+        self,
+        networks: Networks,
+        prior: Prior,
+        scorer: Scorer | None = None,
+        backbone: Backbone | None = None,
+    ) -> None:
+        self.networks, self.prior, self.scorer, self.backbone = networks, prior, scorer, backbone
         catalog = networks.catalog
         self.pair_table = np.full((len(catalog.tasks), len(catalog.classes) + 1), UNSEEN, np.int32)
         """The pair at [task_id, class_id + 1]."""
@@ -38,9 +56,32 @@ class Inference:
     @property
     def input_specs(self) -> dict[str, list[tf.TensorSpec]]:
         """The named inputs of each signature, in order."""
+        image = self.backbone.network.spec if self.backbone else self._small_image
+        specs = {"encode": [image]}
+        if GENERATOR in self.networks:
+            specs["generate"] = self._drawing_specs["generate"]
+        if ENCODER in self.networks:
+            specs["decode"] = self._drawing_specs["decode"]
+        return specs
+
+    @cached_property
+    def traced(self) -> Mapping[str, Callable[..., Tensors]]:
+        """What Python runs in TensorFlow, as `tf.function`s. It runs a backbone by itself."""
+        image = [self._small_image]
+        specs = {"run_networks": image, "classifier_features": image, **self._drawing_specs}
+        return {
+            name: tf.function(getattr(self, name), input_signature=inputs, autograph=False)
+            for name, inputs in specs.items()
+        }
+
+    @property
+    def _small_image(self) -> tf.TensorSpec:
+        return tf.TensorSpec((None, *self.networks.shape), tf.uint8, "image")
+
+    @property
+    def _drawing_specs(self) -> dict[str, list[tf.TensorSpec]]:
         catalog = self.networks.catalog
         return {
-            "encode": [tf.TensorSpec((None, *self.shape), tf.uint8, "image")],
             "generate": [
                 tf.TensorSpec((None, self.prior.noise_size), tf.float32, "noise"),
                 tf.TensorSpec((None,), tf.int32, "class_id"),
@@ -53,40 +94,65 @@ class Inference:
             ],
         }
 
-    @cached_property
-    def traced(self) -> Mapping[str, Callable[..., Tensors]]:
-        """Each signature as a `tf.function`."""
-        return {
-            name: tf.function(getattr(self, name), input_signature=specs, autograph=False)
-            for name, specs in self.input_specs.items()
-        }
-
     def encode(self, image: tf.Tensor) -> Tensors:
-        """Return q(z|x), q(c|x) and q(a|x)."""
-        pixels = to_unit_range(image)
-        z, z_stddev = self.networks.encoder(pixels)
-        class_logits, task_logits, _ = self.networks.classifier(pixels, z)
-        has_classes = bool(self.networks.catalog.classes)
-        return {
-            "z": z,
-            "z_stddev": z_stddev,
-            "class_probs": tf.nn.softmax(class_logits) if has_classes else class_logits,
-            "task_probs": tf.nn.softmax(task_logits),
-        }
+        """Return the class, the task, the embedding and the novelty; with an encoder, z too."""
+        if not (self.backbone and self.scorer):
+            return self.run_networks(image)
+        features = self.backbone.network(image)
+        with tf.name_scope(SCORING):
+            outputs = self.scorer.of_backbone(features, keras.ops)
+            if ENCODER not in self.networks:
+                return outputs
+            thumbnails = shrink(image, self.networks.shape, keras.ops)
+        return outputs | self.run_networks(thumbnails)
+
+    def run_networks(self, image: tf.Tensor) -> Tensors:
+        """Return what the encoder and the classifier network make of images at their size."""
+        pixels, outputs = to_unit_range(image), {}
+        if ENCODER in self.networks:
+            outputs["z"], outputs["z_stddev"] = self.networks.encoder(pixels)
+        if CLASSIFIER in self.networks:
+            scorer = self.scorer or Scorer(self.networks.catalog)
+            classes, tasks, features = self.networks.classifier(pixels, outputs.get("z"))
+            with tf.name_scope(SCORING):
+                outputs |= scorer.of_classifier(classes, tasks, features, keras.ops)
+        return outputs
+
+    def classifier_features(self, image: tf.Tensor) -> Tensors:
+        """Return the features of the classifier network."""
+        return {"features": self.networks.classifier(to_unit_range(image)).features}
 
     def generate(self, noise: tf.Tensor, class_id: tf.Tensor, task_id: tf.Tensor) -> Tensors:
         """Return a draw from the learned prior of each (task, class), as an image."""
         cell = task_id * self.pair_table.shape[1] + class_id + 1
-        z = self.prior.transform(noise, tf.gather(self.pair_table.ravel(), cell))
-        return self._render(z, *self.networks.one_hot(class_id, task_id))
+        z, slot = self.prior.sample(noise, tf.gather(self.pair_table.ravel(), cell))
+        return self._render(z, *self.networks.one_hot(slot, task_id))
 
     def decode(self, z: tf.Tensor, class_probs: tf.Tensor, task_probs: tf.Tensor) -> Tensors:
         """Return the image for the outputs of `encode`."""
+        return self._render(z, self.class_vector(z, class_probs, task_probs), task_probs)
+
+    def class_vector(
+        self, z: tf.Tensor, class_probs: tf.Tensor, task_probs: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the generator's c for the outputs of `encode`."""
         # An unlabelled task was learned with a class vector of zero, whatever its images resemble.
         labelled = self.pair_table[:, UNLABELLED + 1, None] == UNSEEN
         if labelled.any() and not labelled.all():
             class_probs *= tf.matmul(task_probs, labelled.astype(np.float32))
-        return self._render(z, class_probs, task_probs)
+        catalog = self.networks.catalog
+        if catalog.slots == tuple(range(len(catalog.classes))):
+            return class_probs
+        # A merged class is shared among its slots, by how likely z and the task are under each.
+        prior, precision = self.prior, np.linalg.inv(self.prior.scale)
+        whitened = z @ np.concatenate(precision).T - (precision @ prior.mean[:, :, None]).ravel()
+        squares = tf.reduce_sum(tf.reshape(tf.square(whitened), (-1, *prior.mean.shape)), axis=2)
+        volume = np.linalg.slogdet(prior.scale).logabsdet
+        in_task = tf.gather(task_probs, catalog.pair_tasks[prior.pair], axis=1)
+        density = tf.nn.softmax(np.log(prior.weight) - volume - squares / 2) * (in_task + _TINY)
+        odds = density @ np.float32(prior.slot[:, None] == range(len(catalog.slots))) + _TINY**4
+        members = catalog.class_of_slot
+        return (class_probs / (odds @ members)) @ members.T * odds
 
     def _render(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor) -> Tensors:
         pixels = tf.sigmoid(self.networks.generator(z, c, a))

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import keras
 import numpy as np
@@ -12,39 +12,70 @@ from tf_lifelong.config.settings import Architecture
 from tf_lifelong.images import Shape
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.layers import Classifier, Critic, Encoder, Generator
+from tf_lifelong.model.parts import CLASSIFIER, CRITIC, ENCODER, GENERATOR, require_parts
 from tf_lifelong.store.format import Arrays
 
 Variables = dict[str, tf.Variable]
 
 
 class Networks:
-    """The encoder, classifier, generator and critic, sized for a catalog.
+    """Some of the encoder, classifier, generator and critic, sized for a catalog.
 
     Nothing grows in place: a new task gets new networks, which `inherit` the old weights.
     """
 
     def __init__(
-        self, plan: Architecture, shape: Shape, catalog: Catalog, policy: str = "float32"
+        self,
+        plan: Architecture,
+        shape: Shape,
+        catalog: Catalog,
+        policy: str = "float32",
+        parts: Collection[str] = (ENCODER, CLASSIFIER, GENERATOR, CRITIC),
     ) -> None:
-        self.plan, self.catalog = plan, catalog
-        counts = len(catalog.classes), len(catalog.tasks)
-        self.encoder = Encoder(plan, shape, policy)
-        self.classifier = Classifier(plan, shape, *counts, policy)
-        self.generator = Generator(plan, shape, *counts, policy)
-        self.critic = Critic(plan, shape, *counts, policy)
-
+        self.plan, self.shape, self.catalog = plan, shape, catalog
+        sizes = plan, shape, len(catalog.slots), len(catalog.tasks), policy
         images, z = tf.zeros((1, *shape)), tf.zeros((1, plan.latent))
         c, a = self.one_hot(tf.zeros(1, tf.int32), tf.zeros(1, tf.int32))
-        self.encoder(images)
-        self.classifier(images, z)
-        self.generator(z, c, a)
-        self.critic(images, c, a)
-        self.variables = variables_of([self.encoder, self.classifier, self.generator, self.critic])
+        recipes = {
+            ENCODER: (Encoder, (plan, shape, policy), (images,)),
+            CLASSIFIER: (Classifier, sizes, (images, z)),
+            GENERATOR: (Generator, sizes, (z, c, a)),
+            CRITIC: (Critic, sizes, (images, c, a)),
+        }
+        self._parts: dict[str, keras.Model] = {}
+        for part, (kind, arguments, inputs) in recipes.items():
+            if part in parts:
+                self._parts[part] = kind(*arguments)
+                self._parts[part](*inputs)
+        self.variables = {w.path: w.value for part in self._parts.values() for w in part.weights}
+        """All of their state, whether or not gradients move it."""
 
-    def one_hot(self, class_id: tf.Tensor, task_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __getitem__(self, part: str) -> keras.Model:
+        require_parts(self._parts, part)
+        return self._parts[part]
+
+    @property
+    def encoder(self) -> Encoder:
+        return self[ENCODER]
+
+    @property
+    def classifier(self) -> Classifier:
+        return self[CLASSIFIER]
+
+    @property
+    def generator(self) -> Generator:
+        return self[GENERATOR]
+
+    @property
+    def critic(self) -> Critic:
+        return self[CRITIC]
+
+    def one_hot(self, slot: tf.Tensor, task_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the vectors c and a. An unlabelled image's c is zero."""
-        classes, tasks = len(self.catalog.classes), len(self.catalog.tasks)
-        return _one_hot(class_id, classes), _one_hot(task_id, tasks)
+        return _one_hot(slot, len(self.catalog.slots)), _one_hot(task_id, len(self.catalog.tasks))
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return a copy of every weight, by name."""
@@ -68,7 +99,7 @@ class Networks:
 
 
 def variables_of(parts: Iterable[keras.Layer]) -> Variables:
-    """Return the weights of some layers, by the names under which they are stored."""
+    """Return the trainable weights of some layers, by the names under which they are stored."""
     return {weight.path: weight.value for part in parts for weight in part.trainable_weights}
 
 

@@ -32,8 +32,17 @@ def write_report(
     real: Sequence[Task] = (),
     evaluation: Evaluation | None = None,
     compared: Model | None = None,
+    *,
+    pictures: bool = True,
 ) -> None:
     """Write the page. It shows real images only of the tasks in `real`."""
+    if (
+        not pictures
+        or "encoder" not in model.parts
+        or model.backbone
+        or not model.catalog.pair_drawn.all()
+    ):
+        return write_text(out, "TODO")
     tasks = list(real) or [_stand_in(model, name) for name in model.catalog.tasks]
     examples = {
         task.name: task.test.subset(gallery.evenly(len(task.test), _EXAMPLES)) for task in tasks
@@ -47,7 +56,7 @@ def write_report(
     )
     page = environment.get_template("report.html").render(
         model=model,
-        metrics=summarise(model.records),
+        metrics=summarise(model),
         real=[task.name for task in real],
         evaluation=evaluation,
         retention=retention_by_task(model.records),

@@ -4,23 +4,36 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_lifelong.errors import DivergedError, LifelongError
 from tf_lifelong.store.files import atomically
+from tf_lifelong.store.migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "model.json"
 ARRAYS = "arrays.npz"
+BACKBONE = "backbone.safetensors"
 
 Arrays = Mapping[str, np.ndarray]
 
 
-def write_model(folder: Path, card: Mapping[str, Any], arrays: Arrays) -> None:
+class StoredModel(NamedTuple):
+    """What a model's folder holds."""
+
+    card: dict[str, Any]
+    arrays: Arrays
+    backbone: bytes | None = None
+    """The backbone's weights, whose hash is on the card."""
+
+
+def write_model(folder: Path, model: StoredModel) -> None:
     """Write a model to a new folder, all at once."""
+    card, arrays, backbone = model
     require_finite(arrays)
     if folder.exists():
         raise LifelongError(f"{folder} exists already, and a stored model is never overwritten.")
@@ -29,10 +42,12 @@ def write_model(folder: Path, card: Mapping[str, Any], arrays: Arrays) -> None:
         draft.mkdir()
         (draft / CARD).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
         write_arrays(draft / ARRAYS, arrays)
+        if backbone:
+            _write_shared(draft / BACKBONE, backbone)
 
 
-def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
-    """Return the card and the arrays that `write_model` was given."""
+def read_model(folder: Path) -> StoredModel:
+    """Return what `write_model` was given, in the present format."""
     try:
         card = dict(json.loads((folder / CARD).read_bytes()))
         if (version := card.pop("format")) > FORMAT_VERSION:
@@ -43,12 +58,33 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
         arrays = read_arrays(folder / ARRAYS)
         if card.pop("checksum") != checksum(card, arrays):
             raise ValueError("its checksum does not match")
+        for older in range(version, FORMAT_VERSION):
+            card, arrays = MIGRATIONS[older](card, arrays)
+        backbone = (folder / BACKBONE).read_bytes() if card.get("backbone") else None
+        if (
+            backbone is not None
+            and hashlib.sha256(backbone).hexdigest() != card["backbone"]["sha256"]
+        ):
+            raise ValueError(f"{BACKBONE} does not match its hash")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LifelongError(
             f"The model in {folder} is damaged ({error}). Restore it from a backup, or use an "
             "earlier version."
         ) from error
-    return card, arrays
+    return StoredModel(card, arrays, backbone)
+
+
+def _write_shared(path: Path, content: bytes) -> None:
+    """Write a file as a hard link to its twin in another version of the run, if there is one.
+
+    The run then holds one copy, and yet each version's folder is whole by itself.
+    """
+    for twin in sorted(path.parent.resolve().parents[1].glob(f"models/[0-9]*/{path.name}")):
+        with suppress(OSError):  # Some file systems have no links.
+            if twin.read_bytes() == content:
+                return path.hardlink_to(twin)
+    path.write_bytes(content)
+    return None
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
@@ -91,5 +127,6 @@ def checksum(card: Mapping[str, Any], arrays: Arrays) -> str:
     """Return a hash of a model's whole content."""
     digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
     for name in sorted(arrays):
-        digest.update(f"{name}{arrays[name].shape}".encode() + arrays[name].tobytes())
+        digest.update(f"{name}{arrays[name].shape}".encode())
+        digest.update(arrays[name].tobytes())
     return digest.hexdigest()

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.store.format import CARD
 
@@ -45,7 +43,7 @@ class Run:
         return self.root / "checkpoint.npz"
 
     def model(self, version: int) -> Path:
-        """Return the folder of the model after `version` tasks."""
+        """Return the folder of one version of the model."""
         return self.root / "models" / str(version)
 
     def rejected(self, key: str) -> Path:
@@ -71,6 +69,14 @@ class Run:
             raise LifelongError(f"{self.root} has no version {version}; it has {versions}.")
         return self.model(version or versions[-1])
 
+    def newest(self) -> Path:
+        """Return the folder of the version that a change starts from."""
+        if (folder := self.find()) == self.root:
+            raise LifelongError(
+                f"{folder} is one version. Give the run folder, which holds models/."
+            )
+        return folder
+
     def require_ours(self) -> None:
         """Raise unless the folder is a run, is empty or does not exist."""
         if self.root.is_file():
@@ -85,6 +91,8 @@ class Run:
     @contextmanager
     def writing(self) -> Iterator["Run"]:
         """Be the only writer. The system frees the lock when the process ends, however it ends."""
+        from filelock import FileLock, Timeout
+
         self.require_ours()
         lock = FileLock(self.root / _LOCK, blocking=False)
         try:

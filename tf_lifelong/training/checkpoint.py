@@ -3,14 +3,20 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
 
+from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import CurvePoint
 from tf_lifelong.store import format as storage
 from tf_lifelong.store.files import atomically
-from tf_lifelong.store.format import Arrays
+from tf_lifelong.store.format import Arrays, bundle, part
+from tf_lifelong.store.migrations import with_prior_slots
+
+if TYPE_CHECKING:
+    from tf_lifelong.methods.shared.context import TaskContext
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +39,22 @@ class Checkpoint:
     """Identifies the starting model, the data and the settings. No other attempt may resume."""
     writable: bool = True
 
-    def save(self, position: Position, arrays: Arrays) -> None:
+    def save(self, position: Position, context: "TaskContext", optimizer: Arrays) -> None:
         """Replace the saved state."""
+        arrays = bundle(
+            weights=context.networks.arrays(),
+            prior=context.prior.arrays(),
+            memory=context.memory,
+            optimizer=optimizer,
+        )
         storage.require_finite(arrays)
         header = {"key": np.array(self.key), "position": np.array(position.model_dump_json())}
         with atomically(self.path) as draft:
             storage.write_arrays(draft, {**header, **arrays})
 
-    def load(self) -> tuple[Position, Arrays] | None:
-        """Return this attempt's saved state, if there is one."""
+    def restore(self, context: "TaskContext") -> tuple[Position, Arrays] | None:
+        """Put this attempt's saved state, if any, into `context`. Return where it had come to,
+        and the optimisers' state."""
         try:
             arrays = storage.read_arrays(self.path)
             key, position = str(arrays.pop("key")), str(arrays.pop("position"))
@@ -50,4 +63,12 @@ class Checkpoint:
         except (OSError, ValueError, KeyError) as error:
             logger.warning("%s is damaged (%s), so the task starts again.", self.path, error)
             return None
-        return (Position.model_validate_json(position), arrays) if key == self.key else None
+        if key != self.key:
+            logger.info("%s is of other data or settings, so this task starts afresh.", self.path)
+            return None
+        context.networks.assign(part("weights", arrays))
+        context.prior = Prior(
+            **with_prior_slots(part("prior", arrays), context.catalog.pair_classes)
+        )
+        context.memory = part("memory", arrays)
+        return Position.model_validate_json(position), part("optimizer", arrays)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tf_lifelong.backbones.backbone import cpu_flags
 from tf_lifelong.config.settings import GRAIN, Training
 from tf_lifelong.errors import LifelongError
 
-_CPU_INFO = Path("/proc/cpuinfo")
+_NVIDIA_DRIVER = Path("/proc/driver/nvidia")
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _FIRST_BFLOAT16_GPU = (8, 0)
 
@@ -49,10 +50,38 @@ def require_even_shares(strategy: tf.distribute.Strategy) -> None:
         )
 
 
-def dtype_policy(settings: Training) -> str:
-    """Return the Keras policy to train under. ParameterGroup are float32 under either."""
-    mixed = _has_bfloat16() if settings.precision == "auto" else settings.precision == "bfloat16"
+def dtype_policy(settings: Training, strategy: tf.distribute.Strategy) -> str:
+    """Return the Keras policy to train under. Weights are float32 under either.
+
+    Workers must all take the same one, or their copies of the weights drift apart.
+    """
+    mixed = settings.precision == "bfloat16"
+    if settings.precision == "auto":
+        mixed = workers_agree(strategy, [int(_has_bfloat16())]) and _has_bfloat16()
     return "mixed_bfloat16" if mixed else "float32"
+
+
+def describe_devices(strategy: tf.distribute.Strategy) -> str:
+    """Return what will train, in words, with the remedy if a GPU is going unused."""
+    kind = "GPU" if "GPU" in strategy.extended.worker_devices[0] else "CPU"
+    count = strategy.num_replicas_in_sync
+    text = f"the {kind}" if count == 1 else f"{count} {kind}s"
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if _NVIDIA_DRIVER.exists() and not hidden and not tf.config.list_physical_devices("GPU"):
+        text += (
+            ". This machine has an NVIDIA GPU that TensorFlow cannot use: install CUDA's libraries "
+            'with `pip install ".[gpu]"`'
+        )
+    return text
+
+
+@contextmanager
+def surviving_workers() -> Iterator[None]:
+    """Explain the errors with which the other workers learn that one is gone."""
+    try:
+        yield
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise LifelongError("A worker was lost. Restart them all to resume.") from error
 
 
 @contextmanager
@@ -78,6 +107,6 @@ def _has_bfloat16() -> bool:
         details = map(tf.config.experimental.get_device_details, gpus)
         return all(d.get("compute_capability", (0, 0)) >= _FIRST_BFLOAT16_GPU for d in details)
     # Without oneDNN, bfloat16 convolutions are emulated and some twenty times slower.
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" or not _CPU_INFO.exists():
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
         return False
-    return not _BFLOAT16_FLAGS.isdisjoint(_CPU_INFO.read_text().split())
+    return not _BFLOAT16_FLAGS.isdisjoint(cpu_flags())

@@ -1,92 +1,98 @@
-"""The training loop: any method, on any number of replicas, from any checkpoint."""
+"""The one loop: any stages, with or without gradients, on any replicas, from any checkpoint."""
+
+from __future__ import annotations
 
 import logging
 import math
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 import psutil
-import tensorflow as tf
 
-from tf_lifelong.config import Config
-from tf_lifelong.data.stream import stream
-from tf_lifelong.data.task import Task
 from tf_lifelong.errors import DivergedError, LifelongError
-from tf_lifelong.evaluation.curves import Tracker
-from tf_lifelong.methods import METHODS
-from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.methods.shared.stages import Stage
-from tf_lifelong.model.model import Model
-from tf_lifelong.model.prior import Prior
-from tf_lifelong.model.records import TaskRecord
-from tf_lifelong.store import format as storage
-from tf_lifelong.training import hardware
+from tf_lifelong.store.format import Arrays, require_finite
 from tf_lifelong.training.checkpoint import Checkpoint, Position
 from tf_lifelong.training.monitor import Monitor
-from tf_lifelong.training.step import Step
+
+if TYPE_CHECKING:  # Stages without gradients run without TensorFlow.
+    import tensorflow as tf
+
+    from tf_lifelong.evaluation.curves import Tracker
+    from tf_lifelong.training.step import Step
 
 logger = logging.getLogger(__name__)
 
 
 class Loop:
-    """Learns one task. `watched` are the tasks whose test images are at hand, for the curves."""
+    """Runs the stages of one update. `context` is what they were made from."""
 
     def __init__(
         self,
-        config: Config,
-        previous: Model,
-        task: Task,
-        strategy: tf.distribute.Strategy,
-        watched: Sequence[Task] = (),
+        context: Any,
+        stages: Sequence[Stage],
+        monitor: Monitor,
+        strategy: tf.distribute.Strategy | None = None,
+        tracker: Tracker | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
-        hardware.require_even_shares(strategy)
+        self._context, self._stages, self._monitor = context, stages, monitor
+        self._strategy, self._tracker = strategy, tracker
+        self._steps = sum(stage.steps for stage in stages)
+        self._checkpoint = checkpoint if self._steps else None
         self._started = self._saved_at = perf_counter()
-        self._task, self._strategy, self._checkpoint = task, strategy, checkpoint
-        with strategy.scope():
-            self.context = TaskContext(
-                config, previous, task, hardware.dtype_policy(config.training)
-            )
-        self._stages = METHODS[config.method](self.context).stages()
-        self._steps = sum(stage.steps for stage in self._stages)
-        self._earlier_steps = sum(record.steps for record in previous.records)
-        self._tracker = Tracker(previous, self.context.catalog, watched)
         self._position = Position()
-        self._optimizer_state: storage.Arrays = {}
+        self._optimizer_state: Arrays = {}
         self._step_seconds: list[float] = []
         self._waiting_seconds = 0.0
         self._peak_memory = 0
 
-    def run(self, logs: Path | None = None, progress: bool = False) -> Model:
-        """Return the next version of the model."""
+    def run(self) -> dict[str, Any]:
+        """Run every stage, and return the timings and curves for the task's record."""
         self._resume()
-        tasks, first = self.context.catalog.tasks, 0
-        with Monitor(tasks, self._steps, self._position.step, logs, progress) as monitor:
+        first = 0
+        with self._monitor.watching(self._steps, self._position.step):
             for stage in self._stages:
-                if self._position.step < first + stage.steps:
-                    with hardware.compilation(self.context.config.training):
-                        self._run_stage(stage, first, monitor)
-                    storage.require_finite(self.context.networks.arrays())
+                # No checkpoint holds the result of a closed-form stage, so it always runs.
+                if not stage.steps:
+                    stage.finish()
+                elif self._position.step < first + stage.steps:
+                    self._descend(stage, first)
                     stage.finish()
                 first += stage.steps
-            model = self._model()
-            monitor.finish(self._earlier_steps + self._steps, model)
-        return model
+        self._note_memory()
+        seconds = self._step_seconds or [0.0]
+        return {
+            "steps": self._steps,
+            "train_seconds": perf_counter() - self._started,
+            "step_seconds": statistics.median(seconds),
+            "input_wait": self._waiting_seconds / (sum(seconds) or 1),
+            "peak_memory_mb": self._peak_memory / 2**20,
+            "curve": tuple(self._position.curve),
+        }
 
-    def _run_stage(self, stage: Stage, first: int, monitor: Monitor) -> None:
-        context, position, budget = self.context, self._position, self.context.budget
-        step = Step(self._strategy, context, stage)
-        if position.step > first:
-            for name, variable in step.state.items():
-                variable.assign(self._optimizer_state[name])
-        seed = (context.config.seed, context.task_id)
-        data = iter(stream(context.train, budget.labelled, budget.unlabelled, seed, position.step))
-        between_points = math.ceil(self._steps / context.config.training.curve_points)
+    def _descend(self, stage: Stage, first: int) -> None:
+        from tf_lifelong.training import hardware
+        from tf_lifelong.training.step import Step
+
+        context, position = self._context, self._position
+        if not hardware.workers_agree(self._strategy, (context.task_id, position.step)):
+            raise LifelongError("The workers found different progress. They must share the run.")
+        with hardware.compilation(context.config.training), hardware.surviving_workers():
+            step = Step(self._strategy, context, stage)
+            if position.step > first:
+                for name, variable in step.state.items():
+                    variable.assign(self._optimizer_state[name])
+            self._take_steps(step, range(position.step - first, stage.steps))
+        require_finite(context.networks.arrays())
+
+    def _take_steps(self, step: Step, indices: range) -> None:
+        position, data = self._position, self._context.stream(self._position.step)
+        between_points = math.ceil(self._steps / self._context.config.training.curve_points)
         losses: dict[str, list[float]] = {}
-
-        for index in range(position.step - first, stage.steps):
+        for index in indices:
             began = perf_counter()
             images, class_ids = next(data)
             self._waiting_seconds += perf_counter() - began
@@ -95,73 +101,47 @@ class Loop:
                 losses.setdefault(name, []).append(value)
             self._step_seconds.append(perf_counter() - began)
             position.step += 1
-            monitor.advance()
+            self._monitor.advance()
             if position.step % between_points == 0 or position.step == self._steps:
-                self._record(losses, monitor)
+                self._record(losses)
                 losses = {}
             # A stage's last step is never saved, so that a resumed stage still gets to finish.
-            if index + 1 < stage.steps:
+            if index != indices[-1]:
                 self._save_if_due(step)
 
     def _require_finite(self, name: str, loss: float) -> None:
         if not math.isfinite(loss):
             raise DivergedError(
-                f"The {name} loss became {loss} at step {self._position.step + 1} of task "
-                f"{self._task.name!r}, so the model was not saved. Lower training.learning_rate."
+                f"The {name} loss became {loss} at step {self._position.step + 1} of "
+                f"{self._monitor.title!r}, so the model was not saved. "
+                "Lower training.learning_rate."
             )
 
-    def _record(self, losses: dict[str, list[float]], monitor: Monitor) -> None:
-        budget, step = self.context.budget, self._position.step
-        epoch = step * (budget.labelled + budget.unlabelled) / len(self.context.train)
-        means = {name: statistics.fmean(values) for name, values in losses.items()}
-        self._position.curve.append(self._tracker.measure(self.context.encode, epoch, means))
+    def _record(self, losses: dict[str, list[float]]) -> None:
+        self._note_memory()
+        if self._tracker:
+            context, step = self._context, self._position.step
+            epoch = (
+                step * (context.budget.labelled + context.budget.unlabelled) / len(context.train)
+            )
+            means = {name: statistics.fmean(values) for name, values in losses.items()}
+            self._position.curve.append(self._tracker.measure(context.encode, epoch, means))
+            self._monitor.record(step, self._position.curve[-1])
+
+    def _note_memory(self) -> None:
         self._peak_memory = max(self._peak_memory, psutil.Process().memory_info().rss)
-        monitor.record(self._earlier_steps + step, self._position.curve[-1])
 
     def _save_if_due(self, step: Step) -> None:
-        due = perf_counter() - self._saved_at >= self.context.config.training.checkpoint_seconds
-        if not (due and self._checkpoint and self._checkpoint.writable):
-            return
-        self._position.seconds = perf_counter() - self._started
-        arrays = storage.bundle(
-            weights=self.context.networks.arrays(),
-            prior=self.context.prior.arrays(),
-            memory=self.context.memory,
-            optimizer={name: variable.numpy() for name, variable in step.state.items()},
-        )
-        self._checkpoint.save(self._position, arrays)
-        self._saved_at = perf_counter()
+        due = perf_counter() - self._saved_at >= self._context.config.training.checkpoint_seconds
+        if due and self._checkpoint and self._checkpoint.writable:
+            self._position.seconds = perf_counter() - self._started
+            optimizer = {name: variable.numpy() for name, variable in step.state.items()}
+            self._checkpoint.save(self._position, self._context, optimizer)
+            self._saved_at = perf_counter()
 
     def _resume(self) -> None:
-        if saved := self._checkpoint and self._checkpoint.load():
-            self._position, arrays = saved
-            self.context.networks.assign(storage.part("weights", arrays))
-            self.context.prior = Prior(**storage.part("prior", arrays))
-            self.context.memory = storage.part("memory", arrays)
-            self._optimizer_state = storage.part("optimizer", arrays)
+        if saved := self._checkpoint and self._checkpoint.restore(self._context):
+            self._position, self._optimizer_state = saved
             self._started -= self._position.seconds
-            logger.info("Resuming %r from step %d.", self._task.name, self._position.step)
-        start = (self.context.task_id, self._position.step)
-        if not hardware.workers_agree(self._strategy, start):
-            raise LifelongError("The workers found different progress. They must share the run.")
-
-    def _model(self) -> Model:
-        context, previous = self.context, self.context.previous
-        record = TaskRecord(
-            name=self._task.name,
-            steps=self._steps,
-            train_seconds=perf_counter() - self._started,
-            step_seconds=statistics.median(self._step_seconds),
-            input_wait=self._waiting_seconds / sum(self._step_seconds),
-            peak_memory_mb=self._peak_memory / 2**20,
-            curve=tuple(self._position.curve),
-        )
-        return Model(
-            context.config,
-            previous.preprocessing,
-            context.prior,
-            context.catalog,
-            context.networks.arrays(),
-            context.memory,
-            (*previous.records, record),
-        )
+            name = self._context.catalog.tasks[-1]
+            logger.info("Resuming %r from step %d.", name, self._position.step)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_lifelong.methods.shared.batch import Batch
 from tf_lifelong.methods.shared.context import TaskContext
+from tf_lifelong.methods.shared.distillation import Distillation
 from tf_lifelong.methods.shared.noise import Noise, replica_count
 from tf_lifelong.methods.shared.stages import Stage, Terms, Update
 from tf_lifelong.model.networks import Variables
@@ -18,7 +19,7 @@ class Step:
     """Makes a batch, and runs on it each update that is due."""
 
     def __init__(
-        self, strategy: tf.distribute.Strategy, context: TaskContext, stage: Stage
+        self, strategy: tf.distribute.Strategy, context: TaskContext | Distillation, stage: Stage
     ) -> None:
         self._strategy, self._context, self._stage = strategy, context, stage
         groups = {weights.name: weights for update in stage.updates for weights in update.weights}
@@ -39,7 +40,7 @@ class Step:
             for name, variable in optimizer.state.items()
         }
 
-    def __call__(self, index: int, images: tf.Tensor, class_ids: tf.Tensor) -> dict[str, float]:
+    def __call__(self, index: int, images: Any, class_ids: Any) -> dict[str, float]:
         """Take the stage's step `index` on a global batch, and return the terms of its losses."""
         step = tf.constant(index)
         terms: Terms = {}
@@ -59,7 +60,7 @@ class Step:
         context = self._context
         return Noise(f"{context.config.seed}/{context.task_id}/{self._stage.name}/{purpose}", step)
 
-    def _batch(self, step: tf.Tensor, images: tf.Tensor, class_ids: tf.Tensor) -> Batch:
+    def _batch(self, step: tf.Tensor, images: Any, class_ids: Any) -> Batch:
         progress = tf.cast(step, tf.float32) / self._stage.steps
         return self._context.batch(images, class_ids, progress, self._noise("batch", step))
 

@@ -39,7 +39,7 @@ class ImageIndex:
         found = self._named(self._by_parent.get((folders[-1], stem), ()), name) if folders else []
         if found:
             return self._narrow(self._agreeing(found, folders), role)
-        namesakes = self._by_stem.get(stem, ())
+        namesakes = self._by_stem.get(stem, [])
         if not folders:
             if len(namesakes) > 1 and (own := self._by_parent.get((_fold(label), stem))):
                 namesakes = own

@@ -309,7 +309,7 @@ class Source(ABC):
                 raise LifelongError("There are no images.")
             classes = name_classes(np.concatenate(labels), self.label_names)
         return Decoded(
-            replace(split, labels=classes.labels),
+            replace(split, labels=classes.labels, path_store=notes.paths),
             np.repeat(list(sizes), list(sizes.values())),
             classes.names,
             classes.bare or (self.numbered_labels and bool(classes.names)),

@@ -7,13 +7,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 import onnxruntime
-import tf2onnx
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from tf_lifelong import images
+from tf_lifelong.backbones.conversion import to_onnx
 from tf_lifelong.deploy.description import Arrays
 from tf_lifelong.deploy.exporting.signatures import ExportedModel, guard_onnx
 from tf_lifelong.deploy.folders import ONNX_FILES
+from tf_lifelong.model.inference import SCORING
 
 # The oldest that can hold per-channel int8, because edge runtimes refuse what is newer than them.
 _OPSET = 13
@@ -53,7 +55,7 @@ class OnnxFiles:
 
 def _convert(exported: ExportedModel, signature: str) -> onnx.ModelProto:
     function = exported.function(signature, guard_onnx)
-    model, _ = tf2onnx.convert.from_function(function, exported.specs[signature], opset=_OPSET)
+    model = to_onnx(function, exported.specs[signature], _OPSET)
     model.ir_version = _IR_VERSION
     _keep_one_opset(model)
     for value in (*model.graph.input, *model.graph.output):
@@ -81,7 +83,45 @@ class _GeneratedImages(quantization.CalibrationDataReader):
 
 
 def quantise_encoder(exported: ExportedModel, encoder: Path) -> None:
-    """Replace a float32 file with one whose convolutions and dense layers compute in int8."""
+    """Replace a float32 file with one whose convolutions and dense layers are int8."""
+    if exported.model.backbone:
+        _store_weights_in_int8(encoder)
+    else:
+        _compute_in_int8(exported, encoder)
+
+
+def _store_weights_in_int8(encoder: Path) -> None:
+    """Make the file small, and leave the arithmetic in float32.
+
+    Fixed ranges for the activations would ruin a backbone's features, and ranges taken from the
+    batch would make an image's answer depend on its neighbours.
+    """
+    model = onnx.load(encoder)
+    constants, restoring = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    for node in model.graph.node:
+        if node.op_type not in ("Conv", *_DENSE) or SCORING in node.name:
+            continue
+        if (tensor := constants.pop(node.input[1], None)) is None:
+            continue
+        name, weights = tensor.name, numpy_helper.to_array(tensor)
+        inputs = (1, 2, 3) if node.op_type == "Conv" else 0
+        scale = np.abs(weights).max(axis=inputs, keepdims=True).clip(min=1e-12) / 127
+        tensor.CopyFrom(
+            numpy_helper.from_array(np.rint(weights / scale).astype(np.int8), f"{name}/int8")
+        )
+        model.graph.initializer.append(numpy_helper.from_array(scale, f"{name}/scale"))
+        restoring += [
+            onnx.helper.make_node(
+                "Cast", [tensor.name], [f"{name}/float"], to=onnx.TensorProto.FLOAT
+            ),
+            onnx.helper.make_node("Mul", [f"{name}/float", f"{name}/scale"], [name]),
+        ]
+    for node in reversed(restoring):
+        model.graph.node.insert(0, node)
+    onnx.save(model, encoder)
+
+
+def _compute_in_int8(exported: ExportedModel, encoder: Path) -> None:
     with TemporaryDirectory() as scratch:
         prepared = Path(scratch) / encoder.name
         quantization.quant_pre_process(encoder, prepared)
@@ -90,6 +130,7 @@ def quantise_encoder(exported: ExportedModel, encoder: Path) -> None:
             encoder,
             _GeneratedImages(exported),
             op_types_to_quantize=["Conv", "MaxPool", "Relu", *_DENSE],
+            nodes_to_exclude=[n.name for n in onnx.load(prepared).graph.node if SCORING in n.name],
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             # Full 8-bit weights overflow on x86 processors without VNNI.

@@ -77,7 +77,7 @@ class ExportedModel:
     def drawable(self) -> Catalog:
         """The model's names, with only the pairs that it can draw."""
         catalog, draws = self.model.catalog, "generate" in self.model.inference.input_specs
-        pairs = tuple(pair for pair in catalog.pairs if draws and getattr(pair, "drawn", True))
+        pairs = tuple(pair for pair in catalog.pairs if draws and pair.drawn)
         return Catalog(catalog.tasks, catalog.classes, pairs)
 
     @cached_property
@@ -116,6 +116,8 @@ class ExportedModel:
             pairs=tuple(pair[:3] for pair in self.drawable.pairs) if generate else (),
             preprocessing=self.model.preprocessing,
             inputs=inputs,
+            embedding_id=self.model.embedding_id,
+            backbone=self.model.backbone.record.name if self.model.backbone else None,
             drawn_shape=generate and tuple(generate.structured_outputs["image"].shape[1:]),
         )
         return replace(description, content_hash=self._hash(description))

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import tensorflow as tf
 
 from tf_lifelong.config.settings import GRAIN
-from tf_lifelong.methods.shared.noise import replica_count
+from tf_lifelong.methods.shared.noise import Noise, replica_count
+from tf_lifelong.model.networks import Networks
+from tf_lifelong.model.prior import Prior
 
 Rows = TypeVar("Rows")
 
@@ -30,6 +33,16 @@ class Batch(NamedTuple):
     """The z from which each replayed image was generated."""
     progress: tf.Tensor
     """From 0 to 1 over the stage."""
+
+
+def draw_replay(
+    teacher: Networks, prior: Prior, emphasis: np.ndarray, rows: int, noise: Noise
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Return generated images of pairs drawn by `emphasis`, with their slots, task ids and z."""
+    pair = noise.choice(rows, emphasis.astype(np.float32))
+    z, slot = prior.sample(noise.normal(rows, prior.noise_size), pair)
+    task_id = tf.gather(teacher.catalog.pair_tasks, pair)
+    return tf.sigmoid(teacher.generator(z, *teacher.one_hot(slot, task_id))), slot, task_id, z
 
 
 def join(*parts: Rows | None) -> Rows:

@@ -42,7 +42,10 @@ def pair_emphasis(catalog: Catalog) -> np.ndarray:
     labelled = catalog.pair_classes != UNLABELLED
     if labelled.any():
         emphasis[~labelled] = emphasis[labelled].sum() / len(set(catalog.pair_tasks[labelled]))
-    return emphasis
+    earlier = catalog.pair_tasks < len(catalog.tasks) - 1
+    return np.where(
+        earlier & ~catalog.pair_drawn, 0, emphasis
+    )  # What is not drawn is not replayed.
 
 
 def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
@@ -58,7 +61,7 @@ def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:
     def rows(share: float) -> int:
         return min(in_grains(share * training.batch), training.batch - 2 * GRAIN)
 
-    if config.replay.enabled and old.any():
+    if config.replay.enabled and (old & catalog.pair_drawn).any():
         old_share = float(np.average(old, weights=pair_emphasis(catalog)))
         is_long = steps_with(rows(_REPLAY_SHARE)) > _LONG_TASK_STEPS
         usual = _LONG_TASK_REPLAY_SHARE if is_long else _REPLAY_SHARE

@@ -49,12 +49,16 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
         kl = join(kl[:real_rows], losses.gaussian_kl(now, earlier))
 
     logits = networks.generator(decoded_z, rows.c, rows.a)
-    weights = _row_weights(context)
+    weights = _row_weights(context) * context.drawable(rows)
     terms = {
         "reconstruction": tf.reduce_mean(weights * losses.reconstruction(rows.images, logits)),
         "kl": tf.reduce_mean(weights * kl),
     }
     redrawn = real._replace(images=tf.sigmoid(logits[:real_rows]))
+    if tf.is_tensor(drawable := context.drawable(real)):
+        # The classifier has to learn a withheld class from its real images.
+        shown = tf.where(tf.reshape(drawable, (-1, 1, 1, 1)) > 0, redrawn.images, real.images)
+        redrawn = real._replace(images=shown)
     redrawn = tf.nest.map_structure(tf.stop_gradient, redrawn)
     return DreamOutput(terms, redrawn, z[:real_rows], z[real_rows:])
 

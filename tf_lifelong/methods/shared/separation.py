@@ -10,6 +10,7 @@ from tf_lifelong.methods.shared.batch import join
 from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.methods.shared.noise import Noise, replica_count
 from tf_lifelong.methods.shared.stages import Terms
+from tf_lifelong.model.parts import CLASSIFIER
 
 
 def common_layer(context: TaskContext) -> int:
@@ -30,19 +31,20 @@ def separate(context: TaskContext, noise: Noise) -> Terms:
     covered = context.prior.pair.max(initial=-1) + 1
     class_ids, task_ids = catalog.pair_classes[:covered], catalog.pair_tasks[:covered]
     groups = np.where(class_ids == UNLABELLED, len(catalog.classes) + task_ids, class_ids)
-    if not settings.weight or len(set(groups)) < 2:
+    drawn = catalog.pair_drawn[:covered]
+    if not settings.weight or len(set(groups[drawn])) < 2:
         return {}
 
     rows = settings.count // replica_count()
-    anchor = noise.choice(rows, tf.ones(covered))
+    anchor = noise.choice(rows, drawn.astype(np.float32))
     alike = tf.cast(tf.gather(groups, anchor)[:, None] == groups, tf.float32)
-    pair = join(anchor, noise.choice(rows, alike), noise.choice(rows, 1 - alike))
-    z = context.prior.transform(noise.normal(3 * rows, context.prior.noise_size), pair)
-    class_id, group = tf.gather(class_ids, pair), tf.gather(groups, pair)
-    c, a = networks.one_hot(class_id, tf.gather(task_ids, pair))
-    if catalog.classes:
+    pair = join(anchor, noise.choice(rows, alike * drawn), noise.choice(rows, (1 - alike) * drawn))
+    z, slot = context.prior.sample(noise.normal(3 * rows, context.prior.noise_size), pair)
+    group = tf.gather(groups, pair)
+    c, a = networks.one_hot(slot, tf.gather(task_ids, pair))
+    if catalog.classes and CLASSIFIER in networks:
         logits = networks.classifier(tf.sigmoid(networks.generator(z, c, a))).class_logits
-        group = tf.where(class_id == UNLABELLED, group, tf.argmax(logits, 1, tf.int32))
+        group = tf.where(slot == UNLABELLED, group, tf.gather(catalog.slots, tf.argmax(logits, 1)))
 
     of_anchor, of_positive, of_negative = tf.split(group, 3)
     valid = tf.cast((of_anchor == of_positive) & (of_anchor != of_negative), tf.float32)

@@ -1,18 +1,23 @@
 """What a method is: stages, each of updates that alternate. It knows no files or devices."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import tensorflow as tf
-
-from tf_lifelong.methods.shared.batch import Batch
-from tf_lifelong.methods.shared.context import TaskContext
-from tf_lifelong.methods.shared.noise import Noise
-from tf_lifelong.model.networks import Variables
 from tf_lifelong.store.format import Arrays
 
-Terms = dict[str, tf.Tensor]
+if TYPE_CHECKING:  # A stage without gradients runs without TensorFlow.
+    import tensorflow as tf
+
+    from tf_lifelong.methods.shared.batch import Batch
+    from tf_lifelong.methods.shared.context import TaskContext
+    from tf_lifelong.methods.shared.noise import Noise
+    from tf_lifelong.model.networks import Variables
+
+Terms = dict[str, "tf.Tensor"]
 """Named, weighted scalars whose sum is minimised. Each is a mean over this replica's rows."""
 
 
@@ -45,11 +50,14 @@ class Update:
 
 @dataclass(frozen=True)
 class Stage:
-    """A number of steps, in each of which the updates run in order on one batch."""
+    """A number of steps, in each of which the updates run in order on one batch, then `finish`.
+
+    A stage that works in closed form has no steps.
+    """
 
     name: str
-    steps: int
-    updates: Sequence[Update]
+    steps: int = 0
+    updates: Sequence[Update] = ()
     finish: Callable[[], None] = lambda: None
 
 

@@ -15,6 +15,7 @@ from tf_lifelong.methods.shared.noise import Noise, replica_count
 from tf_lifelong.methods.shared.stages import ParameterGroup, Terms
 from tf_lifelong.model.layers import ClassifierOutput
 from tf_lifelong.model.networks import variables_of
+from tf_lifelong.model.parts import CLASSIFIER
 
 _SHARE_FOR_TASKS_ALONE = 0.4
 """With no classes to learn, a few rows are enough to tell the tasks apart."""
@@ -39,8 +40,8 @@ def classifier_weights(context: TaskContext) -> ParameterGroup:
 
 
 def has_choices(context: TaskContext) -> bool:
-    """Return whether the classifier has any classes or tasks to tell apart."""
-    return bool(context.task_id or context.catalog.classes)
+    """Return whether there is a classifier network, with any classes or tasks to tell apart."""
+    return CLASSIFIER in context.networks and bool(context.task_id or context.catalog.classes)
 
 
 def supervise(context: TaskContext, batch: Batch, dream: DreamOutput | None, noise: Noise) -> Terms:
@@ -95,9 +96,9 @@ def _views(
     if not context.catalog.classes:
         return {name: leading(rows, _SHARE_FOR_TASKS_ALONE) for name, rows in views.items()}
     if settings.sharpening:
-        views = {name: _refocus(rows, settings.sharpening, noise) for name, rows in views.items()}
+        views = {name: refocus(rows, settings.sharpening, noise) for name, rows in views.items()}
     if settings.detail:
-        # Rolled, so that no reconstruction gets its own detail back and is real again.
+        # Each image gets the detail of another. With its own, it would be the real image again.
         lost = batch.real.images - dream.reconstructions.images
         lost = settings.detail * tf.roll(lost, GRAIN // replica_count(), axis=0)
         views = {name: _roughen(rows, lost, noise) for name, rows in views.items()}
@@ -127,7 +128,7 @@ def _task_loss(classified: Classified) -> tf.Tensor:
     )
 
 
-def _refocus(generated: Examples, most: float, noise: Noise) -> Examples:
+def refocus(generated: Examples, most: float, noise: Noise) -> Examples:
     """Blur or sharpen each generated image by a random amount.
 
     A task's images fade a little with every later task. A classifier could read the task from
@@ -155,7 +156,7 @@ def _remember(context: TaskContext, replay: Examples, output: ClassifierOutput) 
     earlier = tf.nest.map_structure(tf.stop_gradient, context.teacher.classifier(replay.images))
     by_label = losses.cross_entropy(replay.c, logits)
     as_before = losses.distillation(earlier.class_logits, logits, settings.temperature)
-    as_before += losses.intrusion(logits, len(context.previous.catalog.classes))
+    as_before += losses.intrusion(logits, len(context.previous.catalog.slots))
     as_before *= tf.reduce_sum(replay.c, axis=1)  # zero for a task that had no labels
     loss = (1 - settings.distillation) * by_label + settings.distillation * as_before
     drift = losses.feature_drift(earlier.features, output.features)

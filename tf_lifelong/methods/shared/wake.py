@@ -43,16 +43,22 @@ class Wake:
             fakes,
             noise.uniform(count(data)),
         )
+        distance, drawable = (
+            losses.wasserstein_critic(data_scores, fake_scores),
+            self.context.drawable(data),
+        )
         return {
-            "wasserstein": tf.reduce_mean(losses.wasserstein_critic(data_scores, fake_scores)),
-            "penalty": self.settings.penalty * tf.reduce_mean(penalty),
+            "wasserstein": tf.reduce_mean(drawable * distance),
+            "penalty": self.settings.penalty * tf.reduce_mean(drawable * penalty),
         }
 
     def generator_loss(self, batch: Batch, noise: Noise) -> Terms:
         """−E D(fake)."""
         data, fakes = self._data_and_fakes(batch, noise)
         loss = losses.wasserstein_generator(self.networks.critic(fakes, data.c, data.a))
-        return {"adversarial": self.settings.weight * tf.reduce_mean(loss)}
+        return {
+            "adversarial": self.settings.weight * tf.reduce_mean(self.context.drawable(data) * loss)
+        }
 
     def _data_and_fakes(self, batch: Batch, noise: Noise) -> tuple[Examples, tf.Tensor]:
         """Return some examples, and a generated image of the same class and task for each."""

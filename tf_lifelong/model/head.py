@@ -1,0 +1,238 @@
+"""From features to the class, the task and novelty, by the class statistics.
+
+The functions that score take `ops`, which is NumPy or `keras.ops`. So the same lines serve Python,
+which need not start TensorFlow, and the exports.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tf_lifelong.data.task import UNLABELLED
+from tf_lifelong.model.catalog import Catalog
+from tf_lifelong.model.statistics import RANK, ClassStatistics, main_directions
+from tf_lifelong.model.tables import Table
+
+Array = Any
+"""A NumPy array or a tensor."""
+
+TEMPERATURES = np.geomspace(0.01, 1000, 101)
+"""The grid on which overconfidence is recorded."""
+
+_RIDGE, _RIDGE_IMAGES = 0.01, 30
+"""The pooled covariance gets this share of its mean variance on its diagonal; more if it is of few
+images."""
+_NOVELTY_RIDGE = 1.0
+_OWN_SHARE, _OWN_SHARE_IMAGES = 0.07, 100
+"""A class's own covariance is added to the pooled one with at most this weight, and with half of
+that at so many images."""
+_VOLUME_WEIGHT = 3
+"""Directions fitted to a class's own images reach other classes' images more than they predict."""
+_SMALL_CLASS_ALLOWANCE = 1 / 30
+"""A small class has few directions of its own to explain an image by. To make up for that, its
+mean's error is counted a second time, up to this share of the pooled spread."""
+_ORIGIN_WEIGHT = 0.05
+"""The origin counts as this much of a class in the centre, to give a lone class a direction."""
+_POOLED_EVIDENCE = 100
+"""A pair's own quantiles of strangeness count for half when it has so many held-out images."""
+_UNMEASURED_QUANTILES = np.array([[0.0, 0.0], [3.0, 1.0]], np.float32)
+_DISTANCE_ALLOWANCE = 0.6
+"""Distance separates near classes badly, so it counts only for images that are far from all."""
+_ODDS_OF_UNKNOWN = 19
+_FAR = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Table):
+    """What real held-out images showed when each pair was learned."""
+
+    images: np.ndarray
+    strangeness: np.ndarray
+    """[rows, 2, 2]: the median and the 95th percentile of both measures of `NoveltyHead`."""
+    overconfidence: np.ndarray
+    """At each of `TEMPERATURES`: the images' summed confidence, less the number that were right."""
+    rivals: np.ndarray
+    """The number of other classes that the model had."""
+
+    @property
+    def relevance(self) -> np.ndarray:
+        """A weight for each row. What was measured among more classes is more like the present."""
+        return (self.rivals + 1) / (self.rivals.max() + 1)
+
+
+class PooledCovariance:
+    """How images vary around their class. It holds nothing but what the classes store."""
+
+    def __init__(self, statistics: ClassStatistics) -> None:
+        self.statistics = statistics
+        self.factors = statistics.factors.astype(np.float32)
+        weights = (statistics.count - 0.99).astype(np.float32)
+        self._images, weights = float(weights.sum()), weights / weights.sum()
+        root = (self.factors * np.sqrt(weights)[:, None, None]).reshape(-1, self.factors.shape[2])
+        self.matrix = root.T @ root + np.diag(weights @ statistics.variance)
+        self.variance = max(float(np.trace(self.matrix)), 1e-12)
+
+    def whitening(self, ridge: float) -> np.ndarray:
+        """Return the matrix after which the covariance, with its ridge, is the identity."""
+        from scipy.linalg import lapack  # Reading and editing a model do without it.
+
+        size = len(self.matrix)
+        share = ridge + min(1, _RIDGE_IMAGES / self._images)
+        ridged = self.matrix + np.eye(size, dtype=np.float32) * (share * self.variance / size)
+        return np.ascontiguousarray(lapack.strtri(lapack.spotrf(ridged)[0])[0])
+
+    def spread(self, whitening: np.ndarray) -> float:
+        """Return the mean squared distance of an image from its class, after `whitening`."""
+        return max(float(np.sum((self.matrix @ whitening) * whitening)), 1e-12)
+
+
+class GaussianHead:
+    """Classifies by Mahalanobis distance, with a covariance for each class.
+
+    That covariance is the pooled one plus a share of the class's own, which has a low rank. So one
+    product scores every class (by Woodbury's identity).
+    """
+
+    def __init__(self, pooled: PooledCovariance, catalog: Catalog) -> None:
+        statistics, self._classes = pooled.statistics, len(catalog.classes)
+        self._centre = statistics.mean.mean(axis=0)
+        self._whitening = pooled.whitening(_RIDGE)
+        means = (statistics.mean - self._centre) @ self._whitening
+        factors = pooled.factors.reshape(-1, means.shape[1]) @ self._whitening
+        factors = factors.reshape(pooled.factors.shape)
+        spread = pooled.spread(self._whitening)
+        errors = statistics.mean_error * spread
+
+        class_ids, task_ids = (
+            ids[statistics.pair] for ids in (catalog.pair_classes, catalog.pair_tasks)
+        )
+        # A task without labels is a group of its own, after the classes.
+        keys = np.where(class_ids == UNLABELLED, self._classes + task_ids, class_ids)
+        groups, self._group_of_row = np.unique(keys, return_inverse=True)
+        members = (keys == group for group in groups)
+        gaussians = [_merge(statistics.count[m], means[m], factors[m], errors[m]) for m in members]
+        group_means, roots, group_errors = map(np.array, zip(*gaussians, strict=True))
+
+        variances, rotations = np.linalg.eigh(roots @ roots.transpose(0, 2, 1))
+        variances = variances.clip(min=0)
+        directions = rotations.transpose(0, 2, 1) @ roots / np.sqrt(1 + variances)[:, :, None]
+        self._directions = directions.reshape(-1, means.shape[1]).T
+        self._mean_along = (directions @ group_means[:, :, None]).ravel()
+        self._means = group_means.T
+        # A mean of few images is farther from every image by its own error, which is taken off.
+        squares = np.square(group_means).sum(axis=1) - group_errors
+        allowance = group_errors.clip(max=_SMALL_CLASS_ALLOWANCE * spread)
+        self._bias = -0.5 * (squares - allowance + _VOLUME_WEIGHT * np.log1p(variances).sum(axis=1))
+        self._row_offsets = (means - group_means[self._group_of_row]).T
+        self._row_bias = -0.5 * (
+            np.square(means).sum(axis=1) - errors - squares[self._group_of_row]
+        )
+        self.task_of_row = np.eye(len(catalog.tasks), dtype=np.float32)[task_ids]
+
+    def logits(self, features: Array, ops: ModuleType = np) -> tuple[Array, Array]:
+        """Return the log-likelihood of each class, and of each row of the statistics."""
+        x = (features - self._centre) @ self._whitening
+        along = ops.square(x @ self._directions - self._mean_along)
+        explained = ops.sum(ops.reshape(along, (-1, len(self._bias), RANK)), axis=2)
+        groups = x @ self._means + 0.5 * explained + self._bias
+        rows = ops.take(groups, self._group_of_row, axis=1) + x @ self._row_offsets + self._row_bias
+        return groups[:, : self._classes], rows
+
+
+class NoveltyHead:
+    """Says how unlike its nearest Gaussian an image is, by its angle and by its distance.
+
+    The angle is taken about the centre of all the classes, after whitening. Both measures are
+    relative to what the Gaussian predicts, so they stay comparable as later tasks move that centre.
+    """
+
+    def __init__(self, pooled: PooledCovariance, calibration: Calibration | None) -> None:
+        statistics, self._calibration = pooled.statistics, calibration
+        self._pair = statistics.pair
+        self._centre = statistics.mean.sum(axis=0) / np.float32(len(statistics) + _ORIGIN_WEIGHT)
+        self.whitening = pooled.whitening(_NOVELTY_RIDGE)
+        means = (statistics.mean - self._centre) @ self.whitening
+        self._lengths = np.linalg.norm(means, axis=1).clip(min=1e-6)
+        self._axes = (means / self._lengths[:, None]).T
+
+        trust = (statistics.count / (statistics.count + 10)).astype(np.float32)
+        own = np.square(pooled.factors).sum(axis=(1, 2)) + statistics.variance.sum(axis=1)
+        spread = pooled.spread(self.whitening) * (trust * own / pooled.variance + 1 - trust)
+        raw_axes = self._axes.T @ self.whitening.T
+        along = np.square(pooled.factors @ raw_axes[:, :, None]).sum(axis=(1, 2))
+        along += (statistics.variance * np.square(raw_axes)).sum(axis=1)
+        along = trust * along + (1 - trust) * ((raw_axes @ pooled.matrix) * raw_axes).sum(axis=1)
+
+        true_squares = (self._lengths**2 - statistics.mean_error * spread).clip(min=0)
+        reach = np.sqrt(true_squares + spread)
+        self._usual_cosine = true_squares / self._lengths / reach
+        self._cosine_deviation = (np.sqrt(along) * spread / reach**3).clip(min=1e-6)
+        self._usual_distance = spread * (1 + statistics.mean_error)
+
+    def strangeness(self, features: Array, ops: ModuleType = np) -> tuple[Array, Array, Array]:
+        """Return a mask of each image's nearest Gaussian, and both measures against every one."""
+        x = (features - self._centre) @ self.whitening
+        squares, along = ops.sum(ops.square(x), axis=1, keepdims=True), x @ self._axes
+        cosine = along / ops.sqrt(squares + 1e-12)
+        distance = ops.maximum(squares - 2 * self._lengths * along + self._lengths**2, 1e-12)
+        return (
+            cosine >= ops.max(cosine, axis=1, keepdims=True),
+            (self._usual_cosine - cosine) / self._cosine_deviation,
+            ops.log(distance / self._usual_distance),
+        )
+
+    def novelty(self, features: Array, ops: ModuleType = np) -> Array:
+        """Return a score in 0–1, on which known images have a median of 0.5 and 5% pass 0.95."""
+        nearest, *measures = self.strangeness(features, ops)
+        median, tail = self._quantiles
+        angle, distance = (
+            (measure - median[i]) / (tail[i] - median[i]).clip(min=1e-3)
+            for i, measure in enumerate(measures)
+        )
+        scores = ops.where(nearest, ops.maximum(angle, distance - _DISTANCE_ALLOWANCE), _FAR)
+        log_odds = ops.clip(ops.min(scores, axis=1) * math.log(_ODDS_OF_UNKNOWN), -30.0, 30.0)
+        return 1 / (1 + ops.exp(-log_odds))
+
+    @cached_property
+    def _quantiles(self) -> np.ndarray:
+        """[median or tail, measure, row]: each pair's own, drawn toward those of all pairs."""
+        images = np.zeros(self._pair.max() + 1, np.float32)
+        sums = np.zeros((len(images), 2, 2), np.float32)
+        if known := self._calibration:
+            weights = known.images * known.relevance**2
+            np.add.at(images, known.pair, weights)
+            np.add.at(sums, known.pair, weights[:, None, None] * known.strangeness)
+        everyone = (sums.sum(axis=0) + 2 * _UNMEASURED_QUANTILES) / (images.sum() + 2)
+        blended = (sums + _POOLED_EVIDENCE * everyone) / (images[:, None, None] + _POOLED_EVIDENCE)
+        return blended[self._pair].transpose(1, 2, 0)
+
+
+def softmax(logits: Array, ops: ModuleType = np) -> Array:
+    """Return probabilities along axis 1, which may be empty."""
+    if not logits.shape[1]:
+        return logits
+    odds = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
+    return odds / ops.sum(odds, axis=1, keepdims=True)
+
+
+def _merge(
+    counts: np.ndarray, means: np.ndarray, factors: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.float32]:
+    """Return the mean, the root of the added covariance and the mean's error of a whole class."""
+    total = int(counts.sum())
+    shares, own = (
+        (counts / total).astype(np.float32),
+        _OWN_SHARE * total / (total + _OWN_SHARE_IMAGES),
+    )
+    mean, root = shares @ means, factors * np.sqrt(own * shares)[:, None, None]
+    if len(counts) == 1:
+        return mean, root[0], errors[0]
+    # Where a class's tasks differ by more than chance, as in new conditions, that counts in full.
+    shifts = means - mean
+    real = (1 - errors / np.square(shifts).sum(axis=1).clip(min=1e-12)).clip(min=own)
+    rows = np.vstack([*root, shifts * np.sqrt(real * shares)[:, None]])
+    return mean, main_directions(rows, RANK), np.square(shares) @ errors

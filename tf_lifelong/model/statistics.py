@@ -1,0 +1,117 @@
+"""Class statistics: a Gaussian in feature space for each (task, class), in closed form.
+
+Each Gaussian is made from its own images alone. So the order of the tasks cannot matter, and
+removing a class leaves exactly what would be there had it never been learned.
+"""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf_lifelong.model.tables import Table
+
+RANK = 64
+"""The most directions of a covariance that are kept. A diagonal holds the rest."""
+
+_FEWEST_FOR_DIRECTIONS = 16
+_IMAGES_PER_DIRECTION = 4
+"""With as many directions as images, the directions would be the images."""
+_FEWEST_FOR_VARIANCE = 3
+_FEWEST_WITHOUT_NOISE = 4
+_LONGEST_DEVIATION = 1.5
+"""In medians. An odd image would otherwise get a direction of its own."""
+_SPARE_DIRECTIONS, _POWER_ITERATIONS = 16, 3
+
+
+@dataclass(frozen=True, eq=False)
+class ClassStatistics(Table):
+    """A row for each Gaussian. A pair has several only after its classes were merged."""
+
+    count: np.ndarray
+    """The number of distinct images."""
+    mean: np.ndarray
+    factors: np.ndarray
+    """float16 [rows, RANK, features]. The covariance is factorsᵀ factors + diag(variance)."""
+    variance: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, pair: int, features: np.ndarray, typical_variance: np.ndarray
+    ) -> "ClassStatistics":
+        """Return the Gaussian of one pair, from which no single image's features can be read.
+
+        The mean of very few images is nearly one of them. It gets noise on the scale of
+        `typical_variance`, which is seeded by the features and so cannot be drawn again.
+        """
+        features = np.array(list({row.tobytes(): row for row in features}.values()))
+        count, mean = len(features), features.mean(axis=0)
+        deviations = (features - mean) / np.float32(max(1, count - 1) ** 0.5)
+        variance = np.square(deviations).sum(axis=0)
+        factors = np.zeros((RANK, len(mean)), np.float32)
+        if count >= _FEWEST_FOR_DIRECTIONS:
+            lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
+            clipped = deviations * np.minimum(1, _LONGEST_DEVIATION * np.median(lengths) / lengths)
+            factors = main_directions(clipped, min(RANK, count // _IMAGES_PER_DIRECTION))
+        if count < _FEWEST_FOR_VARIANCE:
+            variance = typical_variance
+        if noise := float(_noise_share(count)):
+            rng = np.random.default_rng(zlib.crc32(features.tobytes()))
+            mean = mean + np.sqrt(noise * typical_variance) * rng.standard_normal(len(mean))
+        return cls._of(pair, count, mean, factors, variance)
+
+    @classmethod
+    def _of(
+        cls, pair: int, count: int, mean: np.ndarray, factors: np.ndarray, variance: np.ndarray
+    ) -> "ClassStatistics":
+        rest = (variance - np.square(factors).sum(axis=0)).clip(min=0)
+        floats = mean.astype(np.float32), factors.astype(np.float16), rest.astype(np.float32)
+        return cls(
+            np.array([pair], np.int32), np.array([count], np.int32), *(a[None] for a in floats)
+        )
+
+    @property
+    def mean_error(self) -> np.ndarray:
+        """The variance of each stored mean, as a share of that of its images."""
+        return (1 / self.count + _noise_share(self.count)).astype(np.float32)
+
+    def transformed(self, matrix: np.ndarray, offset: np.ndarray) -> "ClassStatistics":
+        """Return the statistics that the images would have, were their features mapped linearly."""
+        rows = []
+        for row, pair in enumerate(self.pair):
+            factors = self.factors[row].astype(np.float32)
+            root = np.vstack([factors @ matrix, np.sqrt(self.variance[row])[:, None] * matrix])
+            mean, variance = self.mean[row] @ matrix + offset, np.square(root).sum(axis=0)
+            rows.append(
+                self._of(pair, self.count[row], mean, main_directions(root, RANK), variance)
+            )
+        return self.joined(rows)
+
+    def draw(self, row: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return features drawn from one Gaussian."""
+        along = rng.standard_normal((count, RANK), np.float32) @ self.factors[row].astype(
+            np.float32
+        )
+        return (
+            self.mean[row] + along + np.sqrt(self.variance[row]) * rng.standard_normal(along.shape)
+        )
+
+
+def main_directions(rows: np.ndarray, rank: int) -> np.ndarray:
+    """Return `RANK` rows, `rank` of them non-zero, whose Gram matrix is nearest to that of `rows`.
+
+    This is the randomised range finder of Halko et al. (2011), with a fixed start.
+    """
+    if len(rows) > rank + _SPARE_DIRECTIONS:
+        size = rows.shape[1], rank + _SPARE_DIRECTIONS
+        basis = rows @ np.random.default_rng(0).standard_normal(size, np.float32)
+        for _ in range(_POWER_ITERATIONS):
+            basis = np.linalg.qr(rows @ (rows.T @ basis)).Q
+        rows = basis.T @ rows
+    directions = np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1][:rank] @ rows
+    return np.pad(directions, [(0, RANK - len(directions)), (0, 0)]).astype(np.float32)
+
+
+def _noise_share(count: np.ndarray | int) -> np.ndarray:
+    """Noise makes up the distance from its images that the mean of a larger class has."""
+    return np.maximum(0, 1 / count - 1 / _FEWEST_WITHOUT_NOISE)
