@@ -12,9 +12,9 @@ from tf_lifelong.data.readers import SourceLike
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.summary import summarise
 from tf_lifelong.model.model import Model
-from tf_lifelong.model.parts import GENERATOR
+from tf_lifelong.model.parts import ENCODER, GENERATOR
 from tf_lifelong.model.results import require_suffix
-from tf_lifelong.reporting.page import write_report
+from tf_lifelong.reporting.page import can_draw, write_report
 from tf_lifelong.store.files import write_text
 from tf_lifelong.store.pictures import save_png, sheet
 from tf_lifelong.store.run import Run
@@ -37,7 +37,7 @@ def report(
 
     Args:
         model: A model, or a run.
-        sources: Real images to score. The page then shows some of them, and says so.
+        sources: Real images to score. With an encoder, the page then shows some, and says so.
         out: The .html file.
         version: Of the run; by default the newest.
         compare: Another model, whose latent map is drawn beside this one's.
@@ -53,10 +53,12 @@ def report(
     if features and not sources:
         raise LifelongError("Judging generation needs a source of real images.")
     model, compared = load(model, version), None if compare is None else load(compare)
+    if compared:
+        model.require(GENERATOR, ENCODER)
+        compared.require(GENERATOR, ENCODER)
     tests = open_tests(model, sources, reading) if sources else []
     evaluation = score(model, tests, features, samples) if sources else None
-    write_report(path, model, run, [task for _, task in tests], evaluation, compared)
-    if sources:
+    if write_report(path, model, run, [task for _, task in tests], evaluation, compared):
         logger.warning("%s shows real images.", path)
     return path
 
@@ -71,7 +73,7 @@ def write_outputs(run: Run, model: Model, *, pictures: bool = True) -> None:
     """
     write_text(run.metrics, json.dumps(summarise(model), indent=2, ensure_ascii=False))
     rows = {}
-    for task in model.catalog.drawn_tasks if pictures and GENERATOR in model.parts else ():
+    for task in model.catalog.drawn_tasks if pictures and can_draw(model) else ():
         samples = model.generate(_SAMPLES_PER_TASK, task, seed=0)
         rows[task] = samples.x[samples.label.argsort(kind="stable")]
     if rows:

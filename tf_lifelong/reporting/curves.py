@@ -54,7 +54,7 @@ def loss_charts(records: Records) -> list[LineChart]:
 
 
 def _ends(records: Records) -> list[float]:
-    return list(accumulate(record.curve[-1].epoch for record in records))
+    return list(accumulate(record.curve[-1].epoch if record.curve else 0.0 for record in records))
 
 
 def _points(

@@ -1,28 +1,26 @@
 """Assembling the page. It loads nothing, runs no script, and escapes every name."""
 
-import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
 
 from tf_lifelong import config
 from tf_lifelong.data.task import Task
-from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation import scores as columns
-from tf_lifelong.evaluation.curves import probes
 from tf_lifelong.evaluation.scores import Evaluation
-from tf_lifelong.evaluation.summary import retention_by_task, summarise
+from tf_lifelong.evaluation.summary import class_summaries, retention_by_task, summarise
 from tf_lifelong.model.model import Model
-from tf_lifelong.reporting import charts, curves, gallery
-from tf_lifelong.reporting.latent_map import MOST_CLASSES, latent_maps
-from tf_lifelong.store.files import write_text
+from tf_lifelong.model.parts import GENERATOR
+from tf_lifelong.reporting import charts, curves, findings
+from tf_lifelong.store.files import printable, write_text
 from tf_lifelong.store.run import Run
 
-logger = logging.getLogger(__name__)
 
-_MOST_VERSIONS = 3
-_EXAMPLES = 200
+def can_draw(model: Model) -> bool:
+    """Return whether a model has a generator that has learned something."""
+    return GENERATOR in model.parts and bool(model.catalog.drawn_tasks)
 
 
 def write_report(
@@ -34,62 +32,47 @@ def write_report(
     compared: Model | None = None,
     *,
     pictures: bool = True,
-) -> None:
-    """Write the page. It shows real images only of the tasks in `real`."""
-    if (
-        not pictures
-        or "encoder" not in model.parts
-        or model.backbone
-        or not model.catalog.pair_drawn.all()
-    ):
-        return write_text(out, "TODO")
-    tasks = list(real) or [_stand_in(model, name) for name in model.catalog.tasks]
-    examples = {
-        task.name: task.test.subset(gallery.evenly(len(task.test), _EXAMPLES)) for task in tasks
-    }
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html").render(
+) -> bool:
+    """Write the page, and return whether it shows real images, which are those of `real`.
+
+    Without `pictures` it runs no network.
+    """
+    gallery = None
+    if pictures and can_draw(model):
+        from tf_lifelong.reporting.gallery import draw_gallery
+
+        gallery = draw_gallery(model, run, real, compared)
+    classes, metrics = findings.weakest_first(class_summaries(model)), summarise(model)
+    just_learned = model.records[-1].version == model.version
+    page = _template().render(
         model=model,
-        metrics=summarise(model),
+        metrics=metrics,
+        classes=classes,
+        versions=findings.recall_by_version(model),
+        needs=[(each, reasons) for each in classes if (reasons := findings.needs(model, each))],
+        suspects=model.suspects if just_learned else (),
+        can_draw=can_draw(model),
+        gallery=gallery,
         real=[task.name for task in real],
         evaluation=evaluation,
         retention=retention_by_task(model.records),
         forgetting=curves.forgetting_charts(model.records),
         losses=curves.loss_charts(model.records),
-        samples=gallery.samples_across_versions([*_earlier_versions(model, run), model]),
-        reconstructions=gallery.reconstructions(model, examples),
-        interpolations=gallery.interpolations(model, examples),
-        traversals=gallery.traversals(model, examples),
-        maps=latent_maps([model, compared] if compared else [model], tasks),
-        most_classes=MOST_CLASSES,
         settings=config.dump(model.config),
-        charts=charts,
-        columns=columns,
     )
-    write_text(out, page)
+    write_text(out, printable(page))
+    return bool(gallery and gallery.real)
 
 
-def _earlier_versions(model: Model, run: Run | None) -> list[Model]:
-    if run is None:
-        return []
-    versions = [version for version in run.versions() if version < model.version]
-    chosen = gallery.evenly(len(versions) + 1, _MOST_VERSIONS)[:-1]
-    models = []
-    for index in chosen:
-        try:
-            models.append(Model.read(run.model(versions[index])))
-        except LifelongError as error:
-            logger.warning("%s", error)
-    return models
-
-
-def _stand_in(model: Model, name: str) -> Task:
-    """Return generated images in the place of a task's test images."""
-    generated = probes(model, name, _EXAMPLES)
-    return Task(name, model.catalog.classes, generated.subset(slice(0)), generated)
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        optimized=False,  # Folding constants takes longer than the one rendering that it speeds up.
+    )
+    environment.globals.update(charts=charts, columns=columns, findings=findings)
+    return environment.get_template("report.html")
