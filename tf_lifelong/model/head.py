@@ -32,14 +32,16 @@ _OWN_SHARE, _OWN_SHARE_IMAGES = 0.07, 100
 that at so many images."""
 _VOLUME_WEIGHT = 3
 """Directions fitted to a class's own images reach other classes' images more than they predict."""
-_SMALL_CLASS_ALLOWANCE = 1 / 30
+_SMALL_CLASS_ALLOWANCE = 1 / 20
 """A small class has few directions of its own to explain an image by. To make up for that, its
-mean's error is counted a second time, up to this share of the pooled spread."""
+mean's error is taken off again, and half as much more, up to this share of the pooled spread."""
 _ORIGIN_WEIGHT = 0.05
 """The origin counts as this much of a class in the centre, to give a lone class a direction."""
-_POOLED_EVIDENCE = 100
+_REACH_WEIGHT = 1.0
+"""How much it counts, beside the angle, that an image falls short of its class along that line."""
+_POOLED_EVIDENCE = 500
 """A pair's own quantiles of strangeness count for half when it has so many held-out images."""
-_UNMEASURED_QUANTILES = np.array([[0.0, 0.0], [3.0, 1.0]], np.float32)
+_UNMEASURED_QUANTILES = np.array([[0.0, 0.0], [4.0, 1.0]], np.float32)
 _DISTANCE_ALLOWANCE = 0.6
 """Distance separates near classes badly, so it counts only for images that are far from all."""
 _ODDS_OF_UNKNOWN = 19
@@ -125,7 +127,7 @@ class GaussianHead:
         self._means = group_means.T
         # A mean of few images is farther from every image by its own error, which is taken off.
         squares = np.square(group_means).sum(axis=1) - group_errors
-        allowance = group_errors.clip(max=_SMALL_CLASS_ALLOWANCE * spread)
+        allowance = (1.5 * group_errors).clip(max=_SMALL_CLASS_ALLOWANCE * spread)
         self._bias = -0.5 * (squares - allowance + _VOLUME_WEIGHT * np.log1p(variances).sum(axis=1))
         self._row_offsets = (means - group_means[self._group_of_row]).T
         self._row_bias = -0.5 * (
@@ -168,9 +170,11 @@ class NoveltyHead:
         along = trust * along + (1 - trust) * ((raw_axes @ pooled.matrix) * raw_axes).sum(axis=1)
 
         true_squares = (self._lengths**2 - statistics.mean_error * spread).clip(min=0)
-        reach = np.sqrt(true_squares + spread)
-        self._usual_cosine = true_squares / self._lengths / reach
-        self._cosine_deviation = (np.sqrt(along) * spread / reach**3).clip(min=1e-6)
+        radius = np.sqrt(true_squares + spread)
+        self._usual_cosine = true_squares / self._lengths / radius
+        self._cosine_deviation = (np.sqrt(along) * spread / radius**3).clip(min=1e-6)
+        self._usual_reach = (true_squares / self._lengths).clip(min=1e-6)
+        self._reach_deviation = np.median(np.sqrt(along) / self._usual_reach) / _REACH_WEIGHT + 1e-6
         self._usual_distance = spread * (1 + statistics.mean_error)
 
     def strangeness(self, features: Array, ops: ModuleType = np) -> tuple[Array, Array, Array]:
@@ -179,9 +183,11 @@ class NoveltyHead:
         squares, along = ops.sum(ops.square(x), axis=1, keepdims=True), x @ self._axes
         cosine = along / ops.sqrt(squares + 1e-12)
         distance = ops.maximum(squares - 2 * self._lengths * along + self._lengths**2, 1e-12)
+        shortfall = ops.clip(1 - along / self._usual_reach, -1.0, 2.0)
         return (
             cosine >= ops.max(cosine, axis=1, keepdims=True),
-            (self._usual_cosine - cosine) / self._cosine_deviation,
+            (self._usual_cosine - cosine) / self._cosine_deviation
+            + shortfall / self._reach_deviation,
             ops.log(distance / self._usual_distance),
         )
 
