@@ -71,3 +71,15 @@ def photo_run(tiny_backbone, tmp_path_factory):
         *sources, names=["spring", "summer"], out=run, backbone=tiny_backbone, generator=False
     )
     return run
+
+
+@pytest.fixture(scope="session")
+def drawing_run(tiny_backbone, tmp_path_factory):
+    """A backbone and a barely trained generator; `lake` is too small to draw. Do not change it."""
+    run, (images, labels) = (
+        tmp_path_factory.mktemp("drawing") / "run",
+        photos("sky", "tower", "lake"),
+    )
+    settings = TINY | {"backbone": tiny_backbone}
+    tf_lifelong.train((images[:84], labels[:84]), out=run, progress=False, **settings)
+    return run

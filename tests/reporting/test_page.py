@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import tf_lifelong
-from tests.support import TINY, photos, sample
+from tests.support import sample
 from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.model.catalog import Catalog, Pair
 from tf_lifelong.model.model import Suspect
@@ -68,7 +68,7 @@ def page_of(tmp_path):
 
 
 @pytest.fixture
-def pets(tiny_model):
+def pets(photo_run):
     """A model's records, with figures to work out by hand. Dogs came in both tasks."""
     kept = {"kept": 0.5, "kept_overall": 0.5, "task": "home"}
     home = TaskRecord(
@@ -92,8 +92,11 @@ def pets(tiny_model):
         ),
     )
     pairs = Pair(0, 0, 100), Pair(0, 1, 100), Pair(1, 1, 300), Pair(1, 2, 90), Pair(1, 3, 4, False)
+    model = tf_lifelong.load(photo_run)
     return replace(
-        tiny_model,
+        model,
+        backbone=None,
+        config=model.config.model_copy(update={"generator": True}),
         catalog=Catalog(("home", "wild"), ("cat", "dog", "fox", "owl"), pairs),
         records=(home, wild),
         history=tuple(
@@ -223,14 +226,10 @@ def test_no_version_from_before_forgetting_draws(run_copy):
 
 
 def test_a_backbone_sees_no_generated_image_and_a_tiny_class_is_not_drawn(
-    tiny_backbone, tmp_path, monkeypatch
+    drawing_run, tmp_path, monkeypatch
 ):
-    images, labels = photos("sky", "tower", "lake")
-    model = tf_lifelong.train(
-        (images[:84], labels[:84]), progress=False, **TINY | {"backbone": tiny_backbone}
-    )
     monkeypatch.delattr(Backbone, "features")
-    page = Page(tf_lifelong.report(model, out=tmp_path / "r.html"))
+    page = Page(tf_lifelong.report(drawing_run, out=tmp_path / "r.html"))
     assert [row[0] for row in page.rows[DRAWN][1:]] == ["sky", "tower"]
     assert {"Reconstructions", "Latent space"} < set(page.rows)
     assert "not drawn until" in {row[0]: row[-1] for row in page.rows[NEEDS]}["lake"]

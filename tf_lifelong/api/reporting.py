@@ -53,6 +53,8 @@ def report(
     if features and not sources:
         raise LifelongError("Judging generation needs a source of real images.")
     model, compared = load(model, version), None if compare is None else load(compare)
+    if features:
+        model.require(GENERATOR)
     if compared:
         model.require(GENERATOR, ENCODER)
         compared.require(GENERATOR, ENCODER)

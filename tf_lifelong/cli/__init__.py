@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tf_lifelong.cli.parser import build_parser
 from tf_lifelong.errors import LifelongError
 
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 _TRAINING = ("train", "learn", "forget")
 
 
@@ -15,16 +15,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(arguments)
     # Imported only now, so that --help and a mistyped option answer at once.
-    from tf_lifelong.cli import commands, process
+    from tf_lifelong.cli import process
 
     process.tune_process(training=options.command in _TRAINING)
+    with process.collector_paused():
+        from tf_lifelong.cli import commands
     logger, handler = logging.getLogger("tf_lifelong"), logging.StreamHandler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        return getattr(commands, options.command)(options) or 0
+        status = getattr(commands, options.command)(options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        process.discard_stdout()
+        return _PIPE_CLOSED
     except LifelongError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

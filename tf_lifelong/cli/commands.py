@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-import logging
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +14,16 @@ import tf_lifelong
 from tf_lifelong import config
 from tf_lifelong.api.loading import reading_options
 from tf_lifelong.cli import tables
-from tf_lifelong.data.readers import ReadOptions, open_source, read_images
+from tf_lifelong.data.readers import ReadOptions, read_images, read_rows
 from tf_lifelong.data.task import Split
 from tf_lifelong.errors import LifelongError
-from tf_lifelong.evaluation.summary import class_summaries, summarise
-from tf_lifelong.images import Preprocessing, fit_nhwc
 from tf_lifelong.model.parts import ENCODER, GENERATOR
 from tf_lifelong.model.results import require_suffix, save_rows, save_samples
+from tf_lifelong.reporting.findings import describe_event
 from tf_lifelong.store.run import Run
 
 if TYPE_CHECKING:
     from tf_lifelong.model.model import Model
-
-logger = logging.getLogger(__name__)
 
 _SETTINGS = (
     "tasks",
@@ -108,7 +105,7 @@ def forget(options: Namespace) -> None:
         options.run, label=options.label, task=options.task, erase=options.erase
     )
     print(tables.forgetting_guarantee(model, options.erase), end="\n\n")
-    print(tables.accuracy_table(summarise(model)), end="\n\n")
+    print(tables.accuracy_text(model), end="\n\n")
     _print_change(model)
 
 
@@ -124,8 +121,14 @@ def evaluate(options: Namespace) -> None:
 
 def encode(options: Namespace) -> None:
     _require_output(options, [options.source], ".npz", ".csv")
-    source = open_source(options.source, _read_options(options))
-    _load(options).encode(source).save(options.out)
+    model = _load(options)
+    reading = (
+        _read_options(options),
+        model.preprocessing,
+        model.extractor(exact=True, progress=True),
+    )
+    images, paths = read_images(options.source, *reading)
+    replace(model.encode(images), path=paths).save(options.out)
     print(options.out)
 
 
@@ -138,26 +141,24 @@ def generate(options: Namespace) -> None:
 
 def reconstruct(options: Namespace) -> None:
     _require_output(options, [options.source], ".png", ".npz")
-    model, pictured = _load(options), options.out.lower().endswith(".png")
-    model.require(GENERATOR, ENCODER)
-    images, _ = read_images(options.source, _read_options(options), model.preprocessing)
-    images = images.subset(slice(options.n or (_PICTURED_RECONSTRUCTIONS if pictured else None)))
-    rows = {"real": fit_nhwc(images.images(), Preprocessing(model.drawn_shape))} if pictured else {}
+    model, pictured = _load_autoencoder(options), options.out.lower().endswith(".png")
+    count = options.n or (_PICTURED_RECONSTRUCTIONS if pictured else sys.maxsize)
+    images, _ = _read_rows(model, options.source, range(count), options)
+    rows = {"real": images.images()} if pictured else {}
     _save(rows | {"reconstructed": model.reconstruct(images)}, options)
 
 
 def interpolate(options: Namespace) -> None:
     _require_output(options, options.images, ".png", ".npz")
-    model = _load(options)
+    model = _load_autoencoder(options)
     first, second = (_one_image(model, image, options) for image in options.images)
     _save({"interpolated": model.interpolate(first, second, options.steps)}, options)
 
 
 def traverse(options: Namespace) -> None:
     _require_output(options, [options.image], ".png", ".npz")
-    model = _load(options)
+    model = _load_autoencoder(options)
     image = _one_image(model, options.image, options)
-    model.require(GENERATOR, ENCODER)
     latents = options.latent or model.encode(image).informative_latents[:_TRAVERSED_LATENTS]
     _save({f"z{n}": model.traverse(image, n, options.steps) for n in latents}, options)
 
@@ -195,6 +196,12 @@ def _load(options: Namespace) -> "Model":
     return tf_lifelong.load(options.run, options.version)
 
 
+def _load_autoencoder(options: Namespace) -> "Model":
+    model = _load(options)
+    model.require(GENERATOR, ENCODER)
+    return model
+
+
 def _require_output(options: Namespace, inputs: list[str], *suffixes: str) -> None:
     out = Path(options.out)
     require_suffix(out, *suffixes)
@@ -207,11 +214,18 @@ def _require_output(options: Namespace, inputs: list[str], *suffixes: str) -> No
 def _one_image(model: "Model", image: str, options: Namespace) -> Split:
     source, _, index = image.rpartition("#")
     indexed = source and index.isdecimal() and not Path(image).exists()
-    location = source if indexed else image
-    images, _ = read_images(location, _read_options(options), model.preprocessing)
-    if indexed and int(index) >= len(images):
-        raise LifelongError(f"{source} has {len(images)} images, so none at index {index}.")
-    return images.subset(np.array([int(index)])) if indexed else images
+    location, row = (source, int(index)) if indexed else (image, 0)
+    images, total = _read_rows(model, location, range(row, row + 1), options)
+    if row >= total:
+        raise LifelongError(f"{source} has {total} images, so none at index {index}.")
+    if total > 1 and not indexed:
+        raise LifelongError(f"Expected one image; got {total}. Choose one, as in {image}#0.")
+    return images
+
+
+def _read_rows(model: "Model", source: str, rows: range, options: Namespace) -> tuple[Split, int]:
+    extractor = model.extractor(exact=True, progress=True)
+    return read_rows(source, rows, _read_options(options), model.preprocessing, extractor)
 
 
 def _save(rows: dict[str, np.ndarray], options: Namespace) -> None:
@@ -220,14 +234,12 @@ def _save(rows: dict[str, np.ndarray], options: Namespace) -> None:
 
 
 def _print_change(model: "Model") -> None:
-    print(f"Version {model.version}: {tables.describe_event(model.history[-1].model_dump())}.")
+    print(f"Version {model.version}: {describe_event(model.history[-1])}.")
     print("Export it to update a server.")
 
 
 def _print_outcome(model: "Model", out: str) -> None:
-    print(tables.accuracy_table(summarise(model)))
-    if line := tables.weakest_classes(class_summaries(model)):
-        print(line)
+    print(tables.accuracy_text(model))
     if model.suspects:
         print(f"\n{tables.suspects_table(model.suspects)}")
     run = Run(Path(out))

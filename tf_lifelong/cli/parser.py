@@ -88,7 +88,8 @@ def _check(parser: ArgumentParser) -> None:
     )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--run", metavar="RUN", help="fit the images to this run's model")
-    target.add_argument("--shape", metavar="HxWxC", help="fit the images to this shape")
+    target.add_argument("--shape", metavar="HxWxC", help="as in train")
+    add("--backbone", metavar="NAME", help="as in train; none checks for a model without one")
     _add_settings(parser)
 
 

@@ -21,6 +21,8 @@ def tune_process(*, training: bool) -> None:
     """Make TensorFlow start quickly and quietly, if a command turns out to need it."""
     if "tensorflow" in sys.modules:
         return
+    # Looking for plugins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     # Otherwise TensorFlow reserves every GPU, and a command beside a server runs out of memory.
@@ -31,6 +33,11 @@ def tune_process(*, training: bool) -> None:
     if training:
         _prefer_onednn()
         _keep_freed_memory()
+
+
+def discard_stdout() -> None:
+    """Keep Python from failing again on a closed pipe, when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _prefer_onednn() -> None:
@@ -64,7 +71,7 @@ class _QuietTensorFlow(MetaPathFinder):
 
         def execute_quietly(module: ModuleType) -> None:
             # The native libraries print some notices before they read the log level.
-            with _native_stderr_discarded(), _collector_paused():
+            with _native_stderr_discarded(), collector_paused():
                 execute(module)
                 module.config.list_physical_devices()
             module.get_logger().setLevel(logging.ERROR)
@@ -74,14 +81,15 @@ class _QuietTensorFlow(MetaPathFinder):
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Keep the garbage collector from scanning, over and over, what a large import creates."""
-    was_enabled = gc.isenabled()
+    was_enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > modules:
+            gc.freeze()
         if was_enabled:
             gc.enable()
 

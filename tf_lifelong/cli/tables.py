@@ -1,19 +1,24 @@
 """Results as text. An estimate is marked with a tilde, and a measured figure is not."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_lifelong.errors import some_of
 from tf_lifelong.evaluation import scores as columns
 from tf_lifelong.evaluation.scores import Evaluation
-from tf_lifelong.evaluation.summary import ClassSummary
+from tf_lifelong.evaluation.summary import class_summaries, summarise
 from tf_lifelong.model.model import Model, Suspect
+from tf_lifelong.model.records import Event
+from tf_lifelong.reporting import findings
+from tf_lifelong.reporting.findings import Figure
 from tf_lifelong.store.files import printable
 
-Cell = str | float | None
+Cell = str | float | Figure | None
 
 _WEAKEST_CLASSES = 5
 _SUSPECTS = 20
+_ESTIMATE = re.compile(r" ~\d+\.\d")
 _LEGEND = "A figure with ~ is an estimate; the others were measured on real held-out images."
 
 
@@ -27,34 +32,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     )
 
 
-def accuracy_table(metrics: Mapping[str, Any]) -> str:
-    """Return the accuracy on each task when it was learned and now, with the summaries."""
-    measured, estimated = metrics["measured_accuracy"], metrics["estimated_accuracy"]
-    if all(score is None for score in (*measured, *estimated)):
+def accuracy_text(model: Model) -> str:
+    """Return each task's accuracy when it was learned and now, and the classes to look at."""
+    metrics, classes = summarise(model), findings.weakest_first(class_summaries(model))
+    tasks = findings.task_accuracies(metrics)
+    if all(now.value is None for *_, now in tasks):
         return "No accuracy was measured: there are no labelled test images."
-    rows = [
-        (
-            task,
-            metrics["accuracy"][i][i],
-            _estimate(estimated[i]) if measured[i] is None else measured[i],
-        )
-        for i, task in enumerate(metrics["tasks"])
-    ]
-    lines = [table(("Accuracy (%)", "When learned", "Now"), rows), "", *_average_lines(metrics)]
+    lines = [table(("Accuracy (%)", "When learned", "Now"), tasks), "", _average_line(metrics)]
     for name in ("forgetting", "backward_transfer"):
         if metrics[name] is not None:
-            lines.append(f"{name.replace('_', ' ').capitalize()}: {_text(metrics[name])}")
-    return "\n".join(lines)
-
-
-def weakest_classes(classes: Sequence[ClassSummary]) -> str:
-    """Return a line on the classes of the lowest recall, among those of every task."""
-    known = sorted(
-        (c for c in classes if c.estimated_recall is not None),
-        key=lambda c: c.estimated_recall or 0,
-    )
-    shown = (f"{c.name} {_recall(vars(c))}" for c in known[:_WEAKEST_CLASSES])
-    return f"Lowest recall: {', '.join(shown)}" if known else ""
+            lines.append(f"{name.replace('_', ' ').capitalize()}: {Figure(metrics[name])}")
+    if weakest := [c for c in classes[:_WEAKEST_CLASSES] if c.estimated_recall is not None]:
+        recalls = (f"{c.name} {findings.recall_now(c)}" for c in weakest)
+        lines.append(f"Lowest recall: {', '.join(recalls)}")
+    if needy := [c.name for c in classes if findings.needs(model, c)]:
+        lines.append(f"Need more images (the report says why): {some_of(needy)}")
+    return "\n".join(_with_legend(lines))
 
 
 def suspects_table(suspects: Sequence[Suspect]) -> str:
@@ -80,9 +73,9 @@ def info_text(facts: Mapping[str, Any]) -> str:
         (
             c["name"],
             f"{c['images']:,}",
-            _recall(c),
-            c["recall_when_learned"],
-            f"{c['held_out']:,}",
+            Figure(c["estimated_recall"], c["measured"]),
+            Figure(c["recall_when_learned"]),
+            f"{c['held_out']:,}" if c["held_out"] else None,
             "yes" if c["drawn"] else "no",
         )
         for c in facts["classes"]
@@ -100,28 +93,15 @@ def info_text(facts: Mapping[str, Any]) -> str:
             if blind
             else []
         ),
-        *(["", table(header, classes), "", *_average_lines(facts)] if classes else []),
+        *(_with_legend(["", table(header, classes), "", _average_line(facts)]) if classes else []),
         "",
         "History",
         *(
-            f"{e['version']:>4}  {e['date'] or '':10}  {describe_event(e)}"
+            f"{e['version']:>4}  {e['date'] or '':10}  {findings.describe_event(Event(**e))}"
             for e in facts["history"]
         ),
     ]
     return "\n".join(lines)
-
-
-def describe_event(event: Mapping[str, Any]) -> str:
-    """Return a change in words."""
-    subject = ", ".join(map(repr, event["subject"])) or "(erased)"
-    result = repr(event["result"]) if event["result"] else "(erased)"
-    return {
-        "learn": f"learned {subject}",
-        "rename": f"renamed {subject} to {result}",
-        "merge": f"merged {subject} into {result}",
-        "forget": "forgot a class or a task",
-        "rollback": f"returned to version {''.join(event['subject'])}",
-    }[event["action"]]
 
 
 def forgetting_guarantee(model: Model, erased: bool) -> str:
@@ -151,46 +131,38 @@ def forgetting_guarantee(model: Model, erased: bool) -> str:
 
 def evaluation_tables(evaluation: Evaluation) -> str:
     """Return every score of an evaluation."""
-    recall = {name: r for scores in evaluation.tasks for name, r in scores.class_recall.items()}
-    weakest = sorted(recall, key=recall.__getitem__)[:_WEAKEST_CLASSES]
+    recalls = sorted(
+        (recall, name)
+        for scores in evaluation.tasks
+        for name, recall in scores.class_recall.items()
+    )
+    has_latents = any(scores.rec is not None for scores in evaluation.tasks)
     untested = evaluation.untested_tasks
     summary = [
-        f"Version {evaluation.version}, with {evaluation.latent} latents",
-        f"Average accuracy: {_text(evaluation.average_accuracy)}"
+        f"Version {evaluation.version}" + has_latents * f", with {evaluation.latent} latents",
+        f"Average accuracy: {Figure(evaluation.average_accuracy)}"
         + (f", which leaves out {some_of(untested)}" if untested else ""),
-        *(
-            [f"Class overlap: {_text(evaluation.overlap)}"]
-            if evaluation.overlap is not None
-            else []
-        ),
-        *(
-            ["Lowest recall: " + ", ".join(f"{n} {recall[n]:.1f}" for n in weakest)]
-            if recall
-            else []
-        ),
     ]
+    if evaluation.overlap is not None:
+        summary.append(f"Class overlap: {_text(evaluation.overlap)}")
+    lowest: dict[str, float] = {}
+    for recall, name in recalls:  # A class of several tasks is shown at its worst.
+        lowest.setdefault(name, recall)
+    if weakest := list(lowest.items())[:_WEAKEST_CLASSES]:
+        summary.append("Lowest recall: " + ", ".join(f"{n} {Figure(r)}" for n, r in weakest))
     parts = [_score_table(*each) for each in columns.of_evaluation(evaluation)]
     return "\n\n".join([*parts, "\n".join(summary)])
 
 
-def _average_lines(metrics: Mapping[str, Any]) -> list[str]:
-    measured, unscored = metrics["average_accuracy"], metrics["unscored_tasks"]
-    average = (
-        _estimate(metrics["estimated_average_accuracy"]) if measured is None else _text(measured)
-    )
-    left_out = (
-        f", which leaves out {some_of(unscored)}, with no held-out images" if unscored else ""
-    )
-    return [f"Average accuracy: {average}{left_out}", _LEGEND]
+def _average_line(metrics: Mapping[str, Any]) -> str:
+    line = f"Average accuracy: {findings.average_accuracy(metrics)}"
+    if unscored := metrics["unscored_tasks"]:
+        return f"{line}, which leaves out {some_of(unscored)}, with no held-out images"
+    return line
 
 
-def _recall(summary: Mapping[str, Any]) -> str:
-    recall = summary["estimated_recall"]
-    return f"{recall:.1f}" if summary["measured"] else _estimate(recall)
-
-
-def _estimate(value: float | None) -> str:
-    return "-" if value is None else f"~{value:.1f}"
+def _with_legend(lines: list[str]) -> list[str]:
+    return [*lines, _LEGEND] if any(map(_ESTIMATE.search, lines)) else lines
 
 
 def _score_table(titles: columns.Columns, rows: Mapping[str, object]) -> str:

@@ -1,7 +1,6 @@
 """Report what training would see in a source, and everything that is wrong with it."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +15,8 @@ from tf_lifelong.data.readers import (
 from tf_lifelong.data.readers.chunks import BadFile
 from tf_lifelong.data.readers.source import Decoded, small_class_warnings
 from tf_lifelong.data.readers.value_range import describe_range
-from tf_lifelong.data.task import UNLABELLED, Split, Task
-from tf_lifelong.images import Preprocessing, Shape, ValueRange
+from tf_lifelong.data.task import UNLABELLED, Task
+from tf_lifelong.images import Preprocessing, Shape, ValueRange, fit_nhwc
 
 UNLABELLED_ROW = "(unlabelled)"
 EXAMPLES_SHOWN = 10
@@ -34,6 +33,8 @@ class SourceCheck:
     task: Task
     """What training would get, without the bad files."""
     natural_shape: Shape
+    input_shape: Shape
+    """The shape at which the model takes the images. `task` may hold them smaller."""
     value_range: ValueRange | None
     skipped_files: Sequence[str]
     bad_files: Sequence[BadFile]
@@ -45,6 +46,8 @@ class SourceCheck:
     """How the images, their classes and their parts were found."""
     problem: str | None = None
     """What keeps the source from being learned, apart from bad files."""
+    shape_without_backbone: Shape | None = None
+    """Given where training has yet to choose whether there is a backbone."""
 
     def sheet_rows(self, per_class: int) -> dict[str, np.ndarray]:
         """Return training images as the model gets them, spread evenly over each class."""
@@ -79,14 +82,15 @@ class SourceCheck:
         return [*named, (UNLABELLED_ROW, UNLABELLED)]
 
     def _summary(self) -> Iterator[str]:
-        natural, fitted = (
-            "x".join(map(str, shape))
-            for shape in (self.natural_shape, self.task.train.store.shape[1:])
+        natural, fitted, other = (
+            "x".join(map(str, shape or ()))
+            for shape in (self.natural_shape, self.input_shape, self.shape_without_backbone)
         )
+        sees = f"{fitted} with a backbone, and {other} without" if other else fitted
         yield f"Task: {self.task.name}"
         if self.layout:
             yield f"Layout: {self.layout}"
-        yield f"Shape: typically {natural}; the model sees {fitted}"
+        yield f"Shape: typically {natural}; the model sees {sees}"
         yield f"Values: {describe_range(self.value_range) if self.value_range else '8-bit'}"
 
     def _count_table(self) -> Iterator[str]:
@@ -114,9 +118,15 @@ def check_source(
     source: SourceLike,
     preprocessing: Preprocessing | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
+    thumbnail_shape: Shape | None = None,
 ) -> SourceCheck:
-    """Decode a source as training would, by default at the shape that a new model would take."""
+    """Decode a source as training would, by default for a new model without a backbone.
+
+    Given `thumbnail_shape`, only a thumbnail and a hash of each image stay in memory.
+    """
     opened = open_source(source, options)
+    if thumbnail_shape:
+        opened = opened.through(_Thumbnails(thumbnail_shape))
     preprocessing = preprocessing or Preprocessing(choose_shape([opened]))
     decoded = opened.decode(preprocessing, opened.task_parts, to_learn=True)
     problem = opened.obstacle_to_learning(decoded)
@@ -124,6 +134,7 @@ def check_source(
     return SourceCheck(
         task,
         opened.shape,
+        preprocessing.shape,
         opened.value_range,
         opened.skipped_files,
         bad_files,
@@ -137,14 +148,24 @@ def check_source(
     )
 
 
+@dataclass(frozen=True)
+class _Thumbnails:
+    """An extractor without a backbone, so each image's one feature is zero."""
+
+    thumbnail_shape: Shape
+
+    def __call__(self, chunks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        small = Preprocessing(self.thumbnail_shape)
+        return ((fit_nhwc(chunk, small), np.zeros((len(chunk), 1), np.float32)) for chunk in chunks)
+
+
 def _duplicate_rows(task: Task) -> list[tuple[int, int]]:
-    train_row = dict(_digests(task.train))
-    return [(row, train_row[digest]) for digest, row in _digests(task.test) if digest in train_row]
-
-
-def _digests(split: Split) -> Iterator[tuple[bytes, int]]:
-    for row in split.rows.tolist():
-        yield hashlib.blake2b(split.store[row], digest_size=16).digest(), row
+    train, test = (
+        zip(split.digests().tolist(), split.rows.tolist(), strict=True)
+        for split in (task.train, task.test)
+    )
+    train_row = dict(train)
+    return [(row, train_row[digest]) for digest, row in test if digest in train_row]
 
 
 def _describe(decoded: Decoded, row: int) -> str:

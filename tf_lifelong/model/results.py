@@ -24,6 +24,7 @@ UNKNOWN_ABOVE = 0.95
 """About 5% of the images of known classes have a higher novelty."""
 
 _MOST_IN_GRID = 10_000
+_DISK_BLOCK = 4096
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -166,11 +167,7 @@ class Samples:
 def save_samples(batches: Iterable[Samples], count: int, out: Path) -> None:
     """Do the work of `Samples.save` on `count` images that arrive a batch at a time."""
     if out.suffix.lower() == ".png":
-        if count > _MOST_IN_GRID:
-            raise LifelongError(
-                f"The limit for a .png grid is {_MOST_IN_GRID:,} images; got {count:,}. "
-                "Write an .npz file or a folder."
-            )
+        _require_grid(count)
         parts = ((batch.x, batch.label, batch.task) for batch in batches)
         x, label, task = map(np.concatenate, zip(*parts, strict=True))
         save_png(tile(x[np.lexsort((label, task))]), out)
@@ -178,7 +175,7 @@ def save_samples(batches: Iterable[Samples], count: int, out: Path) -> None:
         with atomically(out) as draft:
             _stream_npz(batches, count, draft)
     else:
-        _write_folder(batches, out)
+        _write_folder(batches, count, out)
 
 
 def _stream_npz(batches: Iterable[Samples], count: int, path: Path) -> None:
@@ -189,7 +186,7 @@ def _stream_npz(batches: Iterable[Samples], count: int, path: Path) -> None:
             for name in ("x", "label", "task"):
                 array = np.ascontiguousarray(getattr(batch, name))
                 if name not in files:
-                    _require_room(path, count * array[0].nbytes)
+                    _require_room(path, 2 * count * array[0].nbytes)
                     files[name] = stack.enter_context(TemporaryFile(dir=path.parent))
                     header = npy.header_data_from_array_1_0(array)
                     npy.write_array_header_1_0(
@@ -202,15 +199,23 @@ def _stream_npz(batches: Iterable[Samples], count: int, path: Path) -> None:
                 shutil.copyfileobj(file, entry)
 
 
-def _require_room(path: Path, size: int) -> None:
-    if (free := shutil.disk_usage(path.parent).free) < 2 * size:
+def _require_grid(count: int) -> None:
+    if count > _MOST_IN_GRID:
         raise LifelongError(
-            f"Writing these images takes {2 * size / 1e9:.1f} GB, and the limit is the "
+            f"The limit for a .png grid is {_MOST_IN_GRID:,} images; got {count:,}. "
+            "Write an .npz file instead."
+        )
+
+
+def _require_room(path: Path, size: int) -> None:
+    if (free := shutil.disk_usage(path.parent).free) < size:
+        raise LifelongError(
+            f"Writing these images takes up to {size / 1e9:.1f} GB, and the limit is the "
             f"{free / 1e9:.1f} GB that are free in {path.parent}."
         )
 
 
-def _write_folder(batches: Iterable[Samples], out: Path) -> None:
+def _write_folder(batches: Iterable[Samples], count: int, out: Path) -> None:
     if not out.is_dir():
         require_suffix(out, ".npz", ".png", "")
     if out.is_file() or any(out.glob("*")):
@@ -218,6 +223,8 @@ def _write_folder(batches: Iterable[Samples], out: Path) -> None:
     images = (row for b in batches for row in zip(b.x, b.task, b.label, strict=True))
     with atomically(out.resolve()) as draft:
         for index, (image, task, label) in enumerate(images):
+            if not index:
+                _require_room(draft, count * (image.nbytes + _DISK_BLOCK))
             folder = draft / as_file_name(task) / as_file_name(label)
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image.squeeze()).save(folder / f"{index:06}.png")
@@ -226,6 +233,7 @@ def _write_folder(batches: Iterable[Samples], out: Path) -> None:
 def save_rows(rows: Mapping[str, np.ndarray], out: Path) -> None:
     """Write rows of images as a captioned .png sheet, or one after another as `x` in an .npz."""
     if out.suffix.lower() == ".png":
+        _require_grid(max(map(len, rows.values())))
         save_png(sheet(rows), out)
         return
     with atomically(out) as draft:

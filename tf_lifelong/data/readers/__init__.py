@@ -1,18 +1,17 @@
-"""Open whatever a user names or passes as a source of images."""
+"""Open whatever a user names or passes as a source of images.
+
+A reader is imported when it is needed, so that commands which read no images start quickly.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from tf_lifelong.data.readers.arrays import ArraySource, open_array_file
-from tf_lifelong.data.readers.datasets import DatasetSource
-from tf_lifelong.data.readers.folders import open_folder, open_image_file, open_table
 from tf_lifelong.data.readers.source import TRAIN, ReadOptions, Source, errors_naming
-from tf_lifelong.data.readers.tfds import TFDS_NAME, open_tfds
 from tf_lifelong.data.task import Extractor, Split, build_split
 from tf_lifelong.errors import LifelongError, suggest
 from tf_lifelong.images import Preprocessing, Shape
@@ -20,7 +19,15 @@ from tf_lifelong.images import Preprocessing, Shape
 if TYPE_CHECKING:
     import tensorflow as tf
 
-__all__ = ["ReadOptions", "Source", "SourceLike", "choose_shape", "open_source", "read_images"]
+__all__ = [
+    "ReadOptions",
+    "Source",
+    "SourceLike",
+    "choose_shape",
+    "open_source",
+    "read_images",
+    "read_rows",
+]
 
 SourceLike: TypeAlias = Union[
     str, os.PathLike[str], np.ndarray, tuple[Any, Any], Mapping[str, Any], "tf.data.Dataset", Source
@@ -29,13 +36,6 @@ SourceLike: TypeAlias = Union[
 SAMPLES = {
     f"sample:{name}": Path(__file__).parents[1] / "samples" / f"{name}.npz"
     for name in ("mnist", "fashion")
-}
-# The reader for each suffix. Any other file is one image.
-READERS: Mapping[str, Callable[[Path, ReadOptions], Source]] = {
-    ".npz": open_array_file,
-    ".zip": open_folder,
-    ".csv": open_table,
-    ".tsv": open_table,
 }
 IN_MEMORY_NAME = "images"
 MIN_SIDE, MAX_SIDE = 16, 128
@@ -69,6 +69,46 @@ def read_images(
     return images, None if paths is None else np.array(paths, str)
 
 
+def read_rows(
+    source: SourceLike,
+    rows: range,
+    options: ReadOptions,
+    preprocessing: Preprocessing,
+    extractor: Extractor | None = None,
+) -> tuple[Split, int]:
+    """Return a run of a source's images as a model takes them, and how many it has in all.
+
+    The others are decoded, since the value range depends on them, but reach no backbone or store.
+    """
+    sieve = _Sieve(rows, preprocessing.shape, extractor)
+    everything, *_ = open_source(source, options).through(sieve).load_all(preprocessing)
+    assert sieve.kept is not None
+    return sieve.kept, len(everything)
+
+
+@dataclass
+class _Sieve:
+    """An extractor that keeps some rows to itself, and gives a blank pixel for each image."""
+
+    rows: range
+    shape: Shape
+    extractor: Extractor | None
+    kept: Split | None = None
+    thumbnail_shape: Shape = (1, 1, 1)
+
+    def __call__(self, chunks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        seen = 0
+
+        def chosen() -> Iterator[np.ndarray]:
+            nonlocal seen
+            for chunk in chunks:
+                yield chunk[max(0, self.rows.start - seen) : max(0, self.rows.stop - seen)]
+                seen += len(chunk)
+
+        self.kept = build_split(filter(len, chosen()), self.shape, self.extractor)
+        yield np.zeros((seen, *self.thumbnail_shape), np.uint8), np.zeros((seen, 1), np.float32)
+
+
 def choose_shape(sources: Iterable[Source], longest_side: int = 64) -> Shape:
     """Return the smallest model shape that holds every source, once large ones are shrunk."""
     shapes = np.array([source.shape for source in sources])
@@ -98,6 +138,10 @@ def _exists(path: str) -> bool:
 
 
 def _open_location(location: str, options: ReadOptions) -> Source:
+    from tf_lifelong.data.readers.arrays import open_array_file
+    from tf_lifelong.data.readers.folders import open_folder, open_image_file, open_table
+    from tf_lifelong.data.readers.tfds import TFDS_NAME, open_tfds
+
     if location in SAMPLES:
         location = str(SAMPLES[location])
     elif location.startswith("sample:"):
@@ -111,10 +155,19 @@ def _open_location(location: str, options: ReadOptions) -> Source:
     with errors_naming(location):
         if path.is_dir():
             return open_folder(path, options)
-        return READERS.get(path.suffix.lower(), open_image_file)(path, options)
+        readers = {
+            ".npz": open_array_file,
+            ".zip": open_folder,
+            ".csv": open_table,
+            ".tsv": open_table,
+        }
+        return readers.get(path.suffix.lower(), open_image_file)(path, options)
 
 
 def _open_object(source: object, options: ReadOptions) -> Source:
+    from tf_lifelong.data.readers.arrays import ArraySource
+    from tf_lifelong.data.readers.datasets import DatasetSource
+
     if isinstance(source, np.ndarray):
         source = {"images": source}
     elif isinstance(source, tuple) and len(source) == 2:
