@@ -120,7 +120,7 @@ def test_the_page_answers_each_question_and_marks_estimates(pets, page_of):
     ]
     reasons = {row[0]: row[-1] for row in page.rows[NEEDS][1:]}
     assert list(reasons) == ["cat", "fox", "owl"]
-    assert ("has fallen" in reasons["cat"], reasons["fox"]) == (True, "Its recall is low.")
+    assert ("have fallen" in reasons["cat"], reasons["fox"]) == (True, "Its recall is low.")
     assert re.search("only 1 held out.*10 different images.*not replayed", reasons["owl"])
     assert page.rows["How well is each task kept?"][1] == ["home", "90.0", "~45.0"]
     assert "Average accuracy over the tasks (%)~65.0" in page.text
@@ -240,6 +240,7 @@ def test_a_format_1_model_gets_its_page(tmp_path):
     page = Page(tf_lifelong.report(run, out=tmp_path / "r.html"))
     assert {row[0] for row in page.rows[RECALL][1:]} == set(tf_lifelong.load(run).catalog.classes)
     assert "uncertain" not in page.text  # It does not say how many images were held out.
+    assert "kept no record of them" in page.text
 
 
 def test_a_chart_spans_its_values_with_round_ticks():

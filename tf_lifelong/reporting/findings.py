@@ -104,7 +104,7 @@ def needs(model: Model, summary: ClassSummary) -> list[str]:
     if now is None:
         reasons.append("None of its images was held out, so its recall is not known.")
     elif now < LOW_RECALL <= (first or 0):
-        reasons.append("Its recall has fallen since it was learned.")
+        reasons.append("Its recall seems to have fallen since it was learned.")
     elif now < LOW_RECALL:
         reasons.append("Its recall is low.")
     if 0 < summary.held_out < FEWEST_HELD_OUT:
