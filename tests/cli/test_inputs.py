@@ -139,6 +139,33 @@ def test_pixels_of_zero_and_one_are_black_and_white(cli, commands):
     )
 
 
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [(lambda x: x / 127.5 - 1, lambda x: x / 255), (lambda x: np.uint16(x) * 257, np.int64)],
+    ids=["0-1 after -1-1", "0-255 after 16 bits"],
+)
+def test_a_later_source_in_other_units_gets_its_own_range(cli, tiny_backbone, first, later):
+    images, labels = photos("sky", "petals", per_class=12)
+    images[:, 0, 0], images[:, 0, 1] = 0, 255
+    np.savez("a.npz", x=first(IMAGES), y=LABELS)
+    np.savez("b.npz", x=later(images), y=labels)
+    cli("train", "--task", "a.npz", "--out", "run", "--backbone", tiny_backbone, "--no-generator")
+    clean = tf_lifelong.learn(tf_lifelong.load("run"), (images, labels), accept_forgetting=True)
+    assert "Ready to train" in cli("check", "b.npz", "--run", "run").out
+    cli("learn", "run", "b.npz", "--accept-forgetting")
+    np.testing.assert_array_equal(tf_lifelong.load("run").statistics.mean, clean.statistics.mean)
+    rows = csv.DictReader(io.StringIO(cli("classify", "run", "b.npz").out))
+    assert [row["label"] for row in rows] == clean.classify(images).label.tolist()
+
+
+def test_a_labelled_validation_part_tests_where_the_test_labels_are_hidden(cli, commands, tmp_path):
+    write_images(
+        tmp_path / "data", files("train/{label}/{n}.png", "val/{label}/{n}.png", "test/{n}.png")
+    )
+    assert re.search(r"lake +12 +12", cli(*commands["check"]).out)
+    assert re.search(r"Average accuracy: \d", cli(*commands["train"]).out)
+
+
 def test_numbered_folders_are_bare_labels(cli, commands, tmp_path):
     numbered = {
         name.replace("lake", "0").replace("leaves", "1"): x

@@ -235,6 +235,30 @@ def test_a_backbone_sees_no_generated_image_and_a_tiny_class_is_not_drawn(
     assert "not drawn until" in {row[0]: row[-1] for row in page.rows[NEEDS]}["lake"]
 
 
+def test_the_page_has_only_the_pictures_that_the_parts_allow(tiny_model, tmp_path):
+    config, catalog = tiny_model.config, tiny_model.catalog
+    gan = replace(
+        tiny_model,
+        config=config.model_copy(
+            update={"model": config.model.model_copy(update={"encodes": False})}
+        ),
+        weights={
+            name: w for name, w in tiny_model.weights.items() if not name.startswith("encoder")
+        },
+        catalog=catalog.withholding([0, 1, 2]),
+    )
+    page = Page(tf_lifelong.report(gan, DIGITS, out=tmp_path / "r.html"))
+    assert [row[0] for row in page.rows[DRAWN][1:]] == list(catalog.classes[3:])
+    assert ("Reconstructions" in page.rows, "shows real images" in page.text) == (False, False)
+    undrawn = replace(tiny_model, catalog=catalog.withholding(range(5)))
+    assert "img" not in Page(tf_lifelong.report(undrawn, out=tmp_path / "r.html")).tags
+
+
+def test_a_model_without_labels_says_so(pets, page_of):
+    catalog, record = Catalog(("all",), (), (Pair(0, -1, 50),)), TaskRecord(name="all", version=2)
+    assert "learned no labels" in page_of(replace(pets, catalog=catalog, records=(record,))).text
+
+
 def test_a_format_1_model_gets_its_page(tmp_path):
     run = Path(__file__).parents[1] / "fixtures" / "format-1"
     page = Page(tf_lifelong.report(run, out=tmp_path / "r.html"))
