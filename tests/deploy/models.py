@@ -17,6 +17,9 @@ from tf_lifelong.images import Preprocessing
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.prior import Component
+from tf_lifelong.model.statistics import ClassStatistics
+
+ENCODED = ("z", "z_stddev", "class_probs", "task_probs", "embedding", "novelty")
 
 
 class Export(NamedTuple):
@@ -32,7 +35,7 @@ def random_model(shape, tasks, **settings):
         labels = np.repeat(range(len(classes)), range(1, len(classes) + 1)) if classes else None
         split = Split.of(np.zeros((1 if labels is None else len(labels), *shape), np.uint8), labels)
         model = replace(model, catalog=model.catalog.extended(Task(name, classes, split, split)))
-    rng, latent = np.random.default_rng(model.version), model.config.model.latent
+    rng, latent = np.random.default_rng(len(tasks)), model.config.model.latent
     weights = Networks(model.config.model, shape, model.catalog).inherit({}, seed=0).arrays()
     # Heads and biases start at zero, where every route would agree trivially.
     for name, weight in weights.items():
@@ -42,7 +45,17 @@ def random_model(shape, tasks, **settings):
         [Component(share, rng.normal(size=latent), np.eye(latent) + 0.3) for share in (0.3, 0.7)]
         for _ in model.catalog.pairs
     ]
-    return replace(model, weights=weights, prior=model.prior.extended(mixtures))
+    prior = model.prior.extended(mixtures, model.catalog.pair_classes)
+    return _with_statistics(replace(model, weights=weights, prior=prior, version=len(tasks)))
+
+
+def _with_statistics(model):
+    """Give each pair the features of some real images, so that novelty varies between images."""
+    images = Split.of(real_images(model.preprocessing.shape, 200))
+    features = model.run_networks(images, "classifier_features")["features"]
+    shares = enumerate(np.array_split(features, len(model.catalog.pairs)))
+    rows = [ClassStatistics.fit(pair, share, features.var(axis=0)) for pair, share in shares]
+    return replace(model, statistics=ClassStatistics.joined(rows))
 
 
 def real_images(shape, count):
@@ -58,18 +71,21 @@ def requests(model, count):
     """Return valid inputs for each signature, with the outputs of the public Python API."""
     images = real_images(model.preprocessing.shape, count)
     encoding = model.encode(images)
-    pairs = np.arange(count) % len(model.catalog.pairs)
+    outputs = {name: x for name in ENCODED if (x := getattr(encoding, name)) is not None}
+    cases = {"encode": ({"image": images}, outputs)}
+    if "generator" not in model.parts:
+        return cases
+    pairs = np.resize(np.flatnonzero(model.catalog.pair_drawn), count)
     draw = {
         "noise": np.random.default_rng(0).standard_normal((count, model.prior.noise_size), "f"),
         "class_id": model.catalog.pair_classes[pairs],
         "task_id": model.catalog.pair_tasks[pairs],
     }
-    latents = dict(zip(("z", "class_probs", "task_probs"), encoding.latents, strict=True))
-    return {
-        "encode": ({"image": images}, {**latents, "z_stddev": encoding.z_stddev}),
-        "generate": (draw, {"image": model.generate_pairs(pairs, np.random.default_rng(0)).x}),
-        "decode": (latents, {"image": model.decode(**latents)}),
-    }
+    cases["generate"] = draw, {"image": model.generate_pairs(pairs, np.random.default_rng(0)).x}
+    if "encoder" in model.parts:
+        latents = dict(zip(("z", "class_probs", "task_probs"), encoding.latents, strict=True))
+        cases["decode"] = latents, {"image": model.decode(**latents)}
+    return cases
 
 
 def bad_requests(model):

@@ -28,6 +28,9 @@ def test_the_expected_answers_depend_on_the_input(cases):
     for _, outputs in cases[-1].values():
         first, *_ = outputs.values()
         assert first.std(axis=0).mean() > (2 if first.dtype == "uint8" else 0.01)
+    _, encoded = cases[-1]["encode"]
+    assert encoded["embedding"].std(axis=0).max() > 0.01
+    assert encoded["novelty"].std() > 0.01
 
 
 def test_saved_model(each_export, cases):

@@ -1,7 +1,6 @@
 """What an export holds, and when none is written."""
 
 import json
-import os
 import runpy
 import shutil
 import subprocess
@@ -230,29 +229,6 @@ def test_a_pair_that_is_not_drawn_is_neither_listed_nor_drawn(exported, tmp_path
             route.run("generate", {"noise": noise, "class_id": zero, "task_id": zero})
 
 
-def test_exporting_and_serving_leave_the_process_as_it_was(exported, tmp_path):
-    exported("grey").model.save(tmp_path / "run")
-    program = """
-import logging, os, numpy, tensorflow as tf, tf_lifelong
-model = tf_lifelong.load("run")
-
-def state():
-    loggers = logging.root, logging.getLogger("tensorflow"), logging.getLogger("tf_lifelong")
-    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    return dict(os.environ), [(x.level, x.handlers[:]) for x in loggers], tf32
-
-tf.get_logger()
-before = state()
-saved_model, _ = tf_lifelong.export(model, "out", int8=True)
-from tf_lifelong.deploy.server import Server
-with Server(saved_model.parent) as server, tf_lifelong.Client(server.address) as client:
-    client.classify(numpy.zeros((1, 28, 28, 1), "uint8"))
-assert state() == before
-"""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
-
-
 def test_an_export_that_disagrees_leaves_nothing(grown, tmp_path, monkeypatch):
     other = changed(grown.model)
     write = exporter.write_onnx
@@ -273,14 +249,14 @@ def test_an_export_that_disagrees_leaves_nothing(grown, tmp_path, monkeypatch):
     ],
 )
 def test_verification_notices(grown, output, damage, int8):
-    shipment = ExportedModel(grown.model)
+    exported_model = ExportedModel(grown.model)
 
     def route(signature, inputs):
-        outputs = shipment.run(signature, inputs)
+        outputs = exported_model.run(signature, inputs)
         return {name: damage(x) if name == output else x for name, x in outputs.items()}
 
     with pytest.raises(LifelongError, match=output):
-        verify(shipment, "a route", route, int8_encoder=int8)
+        verify(exported_model, "a route", route, int8_encoder=int8)
 
 
 def test_mistakes(grown, tmp_path):

@@ -11,7 +11,7 @@ from tf_lifelong import config
 from tf_lifelong.data.readers import open_source
 from tf_lifelong.data.scenarios import keep_labels
 from tf_lifelong.data.stream import stream
-from tf_lifelong.methods import METHODS
+from tf_lifelong.methods import network_stages
 from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.training.step import Step
 
@@ -21,7 +21,7 @@ def third_context(model, labels=None, **settings):
     task = task if labels is None else keep_labels(task, labels, seed=0)
     resolved = config.resolve(TINY, {"model.class_input": True}, settings)
     context = TaskContext(resolved, model, task, "float32")
-    return context, METHODS[resolved.method](context).stages()
+    return context, network_stages(context)
 
 
 def take_step(context, stage, index=0):

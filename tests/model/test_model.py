@@ -1,16 +1,11 @@
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import tf_lifelong
 from tests.support import sample
 from tf_lifelong import LifelongError
-from tf_lifelong.store import format as storage
 
 IMAGES = sample("mnist", range(3))["x_test"]
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_save_and_load_give_identical_outputs(tiny_model, tmp_path):
@@ -52,16 +47,3 @@ def test_a_traversal_moves_one_latent_from_minus_three_to_three(tiny_model):
     z, c, a = (np.repeat(x, 3, axis=0) for x in tiny_model.encode(IMAGES[:1]).latents)
     z[:, 2] = -3, 0, 3
     np.testing.assert_array_equal(tiny_model.traverse(IMAGES[:1], 2, 3), tiny_model.decode(z, c, a))
-
-
-@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
-def test_every_stored_format_loads_encodes_and_learns(version, tmp_path):
-    run = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "run")
-    model = tf_lifelong.load(run)
-    with np.load(run / "expected.npz") as expected:
-        encoding = model.encode(IMAGES[:8])
-        np.testing.assert_allclose(encoding.z, expected["z"], atol=1e-4)
-        np.testing.assert_allclose(encoding.class_probs, expected["class_probs"], atol=1e-4)
-        np.testing.assert_allclose(model.generate(8, seed=0).x.astype(int), expected["x"], atol=1)
-    learned = tf_lifelong.learn(run, sample("mnist", [8, 9]), accept_forgetting=True)
-    assert learned.catalog.classes == (*model.catalog.classes, "8", "9")

@@ -16,10 +16,11 @@ def fit(*classes):
 def test_noise_is_turned_into_each_pairs_mixture():
     covariance = np.array([[1, 0.8], [0.8, 1]])
     mixture = [Component(0.25, [-20, 0], np.eye(2)), Component(0.75, [20, 0], covariance)]
-    prior = Prior.empty(2).extended([[standard_normal(2)]]).extended([mixture])
+    prior = Prior.empty(2).extended([[standard_normal(2)]], [0]).extended([mixture], [5])
     noise = RNG.standard_normal((20_000, prior.noise_size), np.float32)
-    np.testing.assert_array_equal(prior.transform(noise, np.zeros(20_000, np.int32)), noise[:, :2])
-    z = prior.transform(noise, np.ones(20_000, np.int32)).numpy()
+    np.testing.assert_array_equal(prior.sample(noise, np.zeros(20_000, np.int32))[0], noise[:, :2])
+    z, slots = map(np.asarray, prior.sample(noise, np.ones(20_000, np.int32)))
+    assert set(slots) == {5}
     assert np.mean(z[:, 0] > 0) == pytest.approx(0.75, abs=0.01)
     np.testing.assert_allclose(np.cov(z[z[:, 0] > 0].T), covariance, atol=0.05)
 

@@ -11,12 +11,12 @@ ARRAYS = {"a/b": np.arange(500, dtype=np.float32)}
 
 @pytest.fixture
 def folder(tmp_path):
-    storage.write_model(tmp_path / "1", {"classes": ["é"]}, ARRAYS)
+    storage.write_model(tmp_path / "1", storage.StoredModel({"classes": ["é"]}, ARRAYS))
     return tmp_path / "1"
 
 
 def test_a_model_reads_back(folder):
-    card, arrays = storage.read_model(folder)
+    card, arrays, _ = storage.read_model(folder)
     assert card == {"classes": ["é"]}
     np.testing.assert_array_equal(arrays["a/b"], ARRAYS["a/b"])
 
@@ -29,7 +29,7 @@ def test_damage_is_reported_or_harmless(folder, name):
         for damaged in (flipped, intact[:position]):
             (folder / name).write_bytes(damaged)
             try:
-                card, arrays = storage.read_model(folder)
+                card, arrays, _ = storage.read_model(folder)
             except LifelongError as error:
                 assert str(folder) in str(error)
             else:
@@ -51,10 +51,10 @@ def test_nothing_is_unpickled(folder):
 
 def test_a_version_is_never_overwritten(folder):
     with pytest.raises(LifelongError, match="never overwritten"):
-        storage.write_model(folder, {}, ARRAYS)
+        storage.write_model(folder, storage.StoredModel({}, ARRAYS))
 
 
 def test_non_finite_weights_are_not_saved(tmp_path):
     with pytest.raises(DivergedError, match="kernel"):
-        storage.write_model(tmp_path / "1", {}, {"kernel": np.array([1, np.inf])})
+        storage.write_model(tmp_path / "1", storage.StoredModel({}, {"kernel": np.array([np.inf])}))
     assert not list(tmp_path.iterdir())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 import grpc
@@ -30,6 +31,8 @@ from tf_lifelong.deploy.protocol import (
 )
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.model.results import Classification, Encoding, Samples
+from tf_lifelong.store.files import atomically
+from tf_lifelong.store.format import write_arrays
 
 _Reply = TypeVar("_Reply")
 
@@ -57,6 +60,14 @@ class ServedSamples(Samples):
     """Generated images."""
 
     version: int
+
+    def save(self, out: str | Path) -> None:
+        """Write what `Samples.save` does. An .npz file also holds the version."""
+        if Path(out).suffix.lower() != ".npz":
+            super().save(out)
+            return
+        with atomically(Path(out)) as draft:
+            write_arrays(draft, {name: np.asarray(value) for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True, eq=False)
