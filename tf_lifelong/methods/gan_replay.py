@@ -14,7 +14,7 @@ from tf_lifelong.model.networks import variables_of
 
 
 class GanReplay(Method):
-    """The wake phase and a classifier. The encoder is never trained."""
+    """The wake phase and a classifier. There is no encoder."""
 
     def stages(self) -> Sequence[Stage]:
         context = self.context

@@ -23,7 +23,8 @@ _KERNEL_STEP = 0.5
 """The root mean square of a kernel's step, in learning rates."""
 _NARROWEST_KERNEL = 8
 _DISCRIMINATIVE_COLUMNS = 64
-"""A judge learns as well with its kernels folded to this width, which is several times cheaper."""
+"""A classifier or a critic learns as well when its kernels are reshaped to this width before they
+are orthogonalised, which is several times cheaper."""
 
 
 def learning_rate(settings: Training, progress: tf.Tensor) -> tf.Tensor:
@@ -102,7 +103,7 @@ class Optimizer:
                 )
 
     def _decay(self, weight: tf.Tensor, origin: np.ndarray | float, rate: tf.Tensor) -> None:
-        """Decay toward zero would wear away whatever replay does not exercise."""
+        """Pull a kernel toward `origin`. Toward zero, it would lose what replay never exercises."""
         drift = tf.raw_ops.ReadVariableOp(resource=weight, dtype=tf.float32) - origin
         tf.raw_ops.ResourceApplyGradientDescent(
             var=weight, alpha=rate * self._weights.decay, delta=drift

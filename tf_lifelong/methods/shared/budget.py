@@ -17,13 +17,17 @@ _LONG_TASK_STEPS = 1000
 _REPLAY_SHARE, _LONG_TASK_REPLAY_SHARE = 0.5, 0.375
 """In a long task each old class comes up often anyway."""
 _FROM_SCRATCH = 2
-"""The first task inherits nothing, and the anchor keeps it only as well as it was learned."""
+"""The factor on the first task's fewest steps. It starts from random weights, and replay can keep
+it only as well as it was learned."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Rows of the global batch. They do not depend on the number of old tasks, so that neither a
-    step's time nor oneDNN's buffers, which it keeps for every shape, grow with it."""
+    """How many rows of the global batch each kind of image gets, and how many steps there are.
+
+    The rows do not depend on the number of old tasks. So a step's time does not grow with it, and
+    neither do the buffers that oneDNN keeps for every shape that it meets.
+    """
 
     labelled: int
     unlabelled: int
@@ -43,9 +47,8 @@ def pair_emphasis(catalog: Catalog) -> np.ndarray:
     if labelled.any():
         emphasis[~labelled] = emphasis[labelled].sum() / len(set(catalog.pair_tasks[labelled]))
     earlier = catalog.pair_tasks < len(catalog.tasks) - 1
-    return np.where(
-        earlier & ~catalog.pair_drawn, 0, emphasis
-    )  # What is not drawn is not replayed.
+    # What the generator does not draw cannot be replayed.
+    return np.where(earlier & ~catalog.pair_drawn, 0, emphasis)
 
 
 def plan_budget(config: Config, catalog: Catalog, labels: np.ndarray) -> Budget:

@@ -26,8 +26,9 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
     """Return the negative bound, without its terms on the class and the task."""
     settings, networks, real = context.config.dream, context.networks, batch.real
     if not context.config.classifier.consistency:
-        # Drawn again under the tape, so that reconstruction trains q(c|x) as in eq. 18. Its far
-        # larger gradient would drown out a consistency term.
+        # The classes of unlabelled images are drawn again under the gradient tape, so that
+        # reconstruction trains q(c|x) as in eq. 18. That is left out beside a consistency term,
+        # whose far smaller gradient it would drown.
         real, _ = context.guess_classes(real, noise)
     rows, real_rows = join(real, batch.replay), count(real)
     posterior = tfd.Normal(*networks.encoder(rows.images))

@@ -49,7 +49,7 @@ def supervise(context: TaskContext, batch: Batch, dream: DreamOutput | None, noi
 
     Replay is blurrier than real images, and a classifier that saw only those two would learn that
     sharp means new. So new classes compete with old ones as reconstructions, and real images
-    only learn_task the new classes apart.
+    only teach it to tell the new classes apart.
     """
     if not has_choices(context):
         return {}
@@ -73,7 +73,7 @@ def supervise(context: TaskContext, batch: Batch, dream: DreamOutput | None, noi
     if replay:
         terms["task_replay"] = settings.task_weight * old_share * _task_loss(replay)
     if replay and context.previous.catalog.classes:
-        terms |= _remember(context, *replay)
+        terms |= _replay_terms(context, *replay)
     if weight := context.config.dream.categorical_kl_weight:
         output = join(*views.values()).output
         kl = [losses.categorical_kl(logits) for logits in output[:2] if logits.shape[1]]
@@ -98,7 +98,8 @@ def _views(
     if settings.sharpening:
         views = {name: refocus(rows, settings.sharpening, noise) for name, rows in views.items()}
     if settings.detail:
-        # Each image gets the detail of another. With its own, it would be the real image again.
+        # The detail is what reconstruction lost. Each image gets that of another image, because
+        # with its own it would be the real image again.
         lost = batch.real.images - dream.reconstructions.images
         lost = settings.detail * tf.roll(lost, GRAIN // replica_count(), axis=0)
         views = {name: _roughen(rows, lost, noise) for name, rows in views.items()}
@@ -150,7 +151,7 @@ def _roughen(generated: Examples, detail: tf.Tensor, noise: Noise) -> Examples:
     return generated._replace(images=tf.clip_by_value(generated.images + detail, 0, 1))
 
 
-def _remember(context: TaskContext, replay: Examples, output: ClassifierOutput) -> Terms:
+def _replay_terms(context: TaskContext, replay: Examples, output: ClassifierOutput) -> Terms:
     """Return the terms on replay: its labels, and the previous classifier's view of it."""
     settings, logits = context.config.classifier, output.class_logits
     earlier = tf.nest.map_structure(tf.stop_gradient, context.teacher.classifier(replay.images))
