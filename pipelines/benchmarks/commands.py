@@ -37,9 +37,10 @@ CASES = {
 }
 COMMANDS = (
     "check {first} --shape {shape}",
-    "train --task {first} --shape {shape} --out run --set training.max_steps=20",
-    "learn run {second} --accept-forgetting",
+    "train --task {first} --shape {shape} --backbone none --out run --set training.max_steps=20",
+    "learn run {second} --accept-forgetting --accept-labels",
     "encode run {first} --out codes.csv",
+    "classify run {first} --out labels.csv",
     "generate run -n {images} --out samples.npz",
     "reconstruct run {first} --out redrawn.npz",
     "interpolate run {image} {image} --out morph.png",

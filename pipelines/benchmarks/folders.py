@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 import tf_lifelong
+from tf_lifelong.cli.process import tune_process
 from tf_lifelong.data import task
 from tf_lifelong.data.readers import choose_shape, open_source
 from tf_lifelong.data.readers.layout import FolderLayout
@@ -27,6 +28,7 @@ PASSES = 3
 TURNS = 3
 BATCH_SIZE = 128
 MEGABYTE = 1e6
+BRIEF = {"preset": "fast", "backbone": "none", "training.max_steps": 50}
 
 
 class Measurement(NamedTuple):
@@ -71,10 +73,11 @@ def read_with_keras(folder: Path, shape: Shape) -> float:
 
 def train_briefly(folder: Path, memory_share: float) -> float:
     """Return the seconds of all that `train` does, with few steps."""
+    tune_process(training=True)
     task.MEMORY_SHARE = memory_share
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as run:
-        tf_lifelong.train(folder, out=run, preset="fast", training={"max_steps": 50})
+        tf_lifelong.train(folder, out=run, **BRIEF)
     return time.perf_counter() - start
 
 

@@ -8,7 +8,6 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import psutil
@@ -19,7 +18,7 @@ from tf_lifelong import config
 from tf_lifelong.data.curriculum import plan, read_options
 from tf_lifelong.data.readers import choose_shape, open_source
 from tf_lifelong.data.task import Task
-from tf_lifelong.evaluation.summary import retention_by_task, summarise
+from tf_lifelong.evaluation.summary import summarise
 from tf_lifelong.images import Preprocessing
 
 Result = dict[str, Any]
@@ -29,7 +28,7 @@ _KEPT_METRICS = ("train_seconds", "step_seconds", "input_wait", "peak_memory_mb"
 
 
 def run(trial: Trial, data: Path | None, out: Path) -> Result:
-    """Return the trial's figures."""
+    """Return the trial's figures, and the settings and the hardware behind them."""
     settings, folder = _settings(trial, data), out / trial.key
     arguments = dict(trial.evaluate)
     if str(arguments.get("features")).endswith(".onnx"):
@@ -42,7 +41,7 @@ def run(trial: Trial, data: Path | None, out: Path) -> Result:
         else:
             result = {"seconds": _train(settings, folder)}
             result |= pool.submit(_score, settings, folder / "run", arguments).result()
-    return _rounded(result) | {"hardware": _hardware()}
+    return _rounded(result) | {"hardware": _hardware(), "settings": trial.all_settings}
 
 
 def _settings(trial: Trial, data: Path | None) -> config.Config:
@@ -73,34 +72,13 @@ def _cpu_seconds_of_others() -> float:
 
 def _score(settings: config.Config, run: Path, arguments: dict[str, Any]) -> Result:
     model = tf_lifelong.load(run)
-    metrics = summarise(model.records)
+    metrics = summarise(model)
     evaluation = tf_lifelong.evaluate(model, *dict.fromkeys(settings.tasks), **arguments)
-    recall = {(t.task, name): r for t in evaluation.tasks for name, r in t.class_recall.items()}
-    old = [e for e in model.records[-1].retention if (e.task, e.label) in recall]
-    learned = {record.name: record.class_scores for record in model.records}
     return {
         **{name: metrics[name] for name in (*_KEPT_METRICS, "forgetting")},
         **evaluation.model_dump(
             exclude={"tasks": {"__all__": {"class_recall", "unknown_classes"}}}
         ),
-        "least_kept": min(
-            (
-                task.kept
-                for version in range(2, model.version + 1)
-                for task in retention_by_task(model.records[:version]).values()
-            ),
-            default=None,
-        ),
-        "old_classes": {
-            "learned": _mean([learned[e.task].get(e.label) for e in old]),
-            "estimated": _mean([e.estimated_score for e in old]),
-            "real": _mean([recall[e.task, e.label] for e in old]),
-            "worst": max(
-                ((e.estimated_score or 0, recall[e.task, e.label], e.label) for e in old),
-                key=lambda scores: abs(scores[0] - scores[1]),
-                default=None,
-            ),
-        },
     }
 
 
@@ -123,11 +101,6 @@ def _as_arrays(task: Task) -> dict[str, Any]:
     for part, split in (("train", task.train), ("test", task.test)):
         arrays |= {f"x_{part}": split.images(), f"y_{part}": split.labels}
     return arrays
-
-
-def _mean(values: list[float | None]) -> float | None:
-    measured = [value for value in values if value is not None]
-    return fmean(measured) if measured else None
 
 
 def _rounded(value: Any) -> Any:

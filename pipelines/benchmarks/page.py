@@ -65,13 +65,6 @@ COLUMNS: Mapping[str, Column] = {
     "Judge": lambda results: results[0]["tasks"][0]["generation"]["feature_network"],
     "Samples a task": generation("samples", digits=0),
     "Overlap": numbers(lambda r: r["overlap"], 3),
-    "When learned": numbers(lambda r: r["old_classes"]["learned"], 1),
-    "Estimated": numbers(lambda r: r["old_classes"]["estimated"], 1),
-    "Real": numbers(lambda r: r["old_classes"]["real"], 1),
-    "Most misleading class": lambda results: "{2}: {0:.0f} estimated, {1:.0f} real".format(
-        *results[0]["old_classes"]["worst"]
-    ),
-    "Least kept": numbers(lambda r: r["least_kept"], 0),
     "Step (ms)": second_and_last("step_seconds", 1000),
     "Task (s)": second_and_last("train_seconds"),
     "Memory (MB)": second_and_last("peak_memory_mb"),
@@ -95,14 +88,22 @@ def rewrite(tables: Sequence[Table], results: Mapping[str, Result]) -> None:
 def render(table: Table, results: Mapping[str, Result]) -> str:
     """Return a table in Markdown, with its command and its hardware."""
     lines, hardware = [["Row", *table.columns], ["---"] * (1 + len(table.columns))], set()
+    changed: set[str] = set()
     for row in table.rows:
-        measured = [results[trial.key] for trial in row.trials() if trial.key in results]
+        trials = [trial for trial in row.trials() if trial.key in results]
+        measured = [results[trial.key] for trial in trials]
+        outdated = {name for trial in trials for name in trial.changed_since(results[trial.key])}
+        changed |= outdated
         hardware |= {result["hardware"] for result in measured}
-        lines.append([row.name, *(_cell(row, title, measured) for title in table.columns)])
+        name = f"{row.name} (outdated)" if outdated else row.name
+        lines.append([name, *(_cell(row, title, measured) for title in table.columns)])
         if not measured:
             lines[-1][1] = "not run"
     where = f", on {' and '.join(sorted(hardware))}" if hardware else ""
     command = f"From `python -m pipelines.benchmarks.quality {table.name}`{where}."
+    if changed:
+        settings = ", ".join(f"`{name}`" for name in sorted(changed))
+        command += f" The outdated rows were measured with other values of {settings}."
     return "\n".join([*(f"| {' | '.join(cells)} |" for cells in lines), "", command])
 
 

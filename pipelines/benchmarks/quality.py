@@ -1,4 +1,4 @@
-"""Run rows of the results page, skip those already measured, and rewrite its tables.
+"""Run rows of the results page, skip those whose results are current, and rewrite its tables.
 
 python -m pipelines.benchmarks.quality [TABLE | TABLE/ROW ...] [--data FOLDER]
 """
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="holds NAME.npz or NAME/ (default: use TFDS)")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--seeds", type=int, help="measure only the first so many of a row's seeds")
-    parser.add_argument("--again", action="store_true", help="also repeat rows already measured")
+    parser.add_argument("--again", action="store_true", help="also repeat rows that are current")
     options = parser.parse_args()
 
     tables = read_tables()
@@ -38,7 +38,7 @@ def main() -> None:
     rows = [row for name in options.rows for row in choices[name]]
     trials = {trial.key: trial for row in rows for trial in row.trials()[: options.seeds]}
     for key, trial in trials.items():
-        if options.again or key not in results:
+        if options.again or key not in results or trial.changed_since(results[key]):
             results[key] = measure.run(trial, options.data, options.out)
             write_text(RESULTS, json.dumps(results, indent=1, sort_keys=True) + "\n")
     page.rewrite(tables, results)

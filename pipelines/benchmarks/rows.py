@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,14 @@ import yaml
 from pydantic import BaseModel
 
 from tf_lifelong import config
+from tf_lifelong.config.layers import flatten
 
 HERE = Path(__file__).parent
+
+REVISION = 1
+"""Raise this when a change to the code makes every stored result a thing of the past."""
+RENAMED: dict[str, str] = {}
+"""For each setting that has been renamed, its new dotted name and the one before."""
 
 
 class Trial(BaseModel):
@@ -26,6 +33,8 @@ class Trial(BaseModel):
     """Arguments of `evaluate`. An ONNX feature network is looked for in the data folder."""
     independent: bool = False
     """Whether each task gets a model of its own."""
+    revision: int = 0
+    """Raise this when a change to the code affects this trial's result."""
     seed: int = 0
 
     def resolved(self) -> config.Config:
@@ -35,11 +44,36 @@ class Trial(BaseModel):
         return config.resolve(*map(config.as_layer, files), self.settings, {"seed": self.seed})
 
     @cached_property
+    def all_settings(self) -> dict[str, Any]:
+        """Every setting of the run, as it is stored with the result."""
+        return flatten(self.resolved().model_dump(mode="json"))
+
+    @cached_property
     def key(self) -> str:
-        """A name that changes with any setting, a preset's too, and with the scoring."""
-        settings = self.resolved().model_dump(mode="json")
-        facts = json.dumps([settings, self.evaluate, self.independent], sort_keys=True)
-        return f"{self.experiment}-{hashlib.sha256(facts.encode()).hexdigest()[:8]}"
+        """A name for what the row itself sets, which no default or preset changes."""
+        facts = self.model_dump(exclude={"settings"}, exclude_defaults=True) | {
+            "settings": {_first_name(name): v for name, v in flatten(self.settings).items()},
+            "common_revision": REVISION,
+        }
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        return f"{self.experiment}-{digest.hexdigest()[:8]}"
+
+    def changed_since(self, result: Mapping[str, Any]) -> list[str]:
+        """Return the settings of a stored result that have another value now, or are gone.
+
+        A setting that was added since then does not count. If its default changes what a run does,
+        raise the revision.
+        """
+        now = {_first_name(name): value for name, value in self.all_settings.items()}
+        return [
+            name
+            for name, value in result["settings"].items()
+            if (first := _first_name(name)) not in now or now[first] != value
+        ]
+
+
+def _first_name(setting: str) -> str:
+    return _first_name(RENAMED[setting]) if setting in RENAMED else setting
 
 
 class Row(Trial, extra="forbid"):

@@ -107,6 +107,7 @@ def print_tables(
 
 def benchmark(run: Path, source: str, scratch: Path) -> None:
     """Export a run into `scratch` and measure every route."""
+    tune_process(training=False)
     model = tf_lifelong.load(run)
     import tensorflow as tf
 

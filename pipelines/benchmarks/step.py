@@ -3,6 +3,8 @@
 python -m pipelines.benchmarks.step
 """
 
+# ruff: noqa: E402
+
 import statistics
 import subprocess
 import sys
@@ -10,6 +12,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
+
+from tf_lifelong.cli.process import tune_process
+
+tune_process(training=True)  # As the command line does. It must come before TensorFlow.
 
 import keras
 import numpy as np
@@ -20,7 +26,7 @@ from tf_lifelong.data.scenarios import split_by_class
 from tf_lifelong.data.stream import stream
 from tf_lifelong.data.task import Split, Task
 from tf_lifelong.images import Preprocessing
-from tf_lifelong.methods import METHODS
+from tf_lifelong.methods import network_stages
 from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.methods.shared.noise import Noise
 from tf_lifelong.model.model import Model
@@ -47,7 +53,7 @@ def median_seconds(*calls: Call, rounds: int) -> list[float]:
 
 def situations(preset: str, classes: int, tasks: int) -> Iterator[Situation]:
     """Yield what each task starts from. Time depends only on shapes, so nothing is trained."""
-    settings = config.resolve({"preset": preset, "shape": SHAPE})
+    settings = config.resolve({"preset": preset, "shape": SHAPE, "backbone": "none"})
     labels = np.repeat(np.arange(classes), 16)
     pixels = np.random.default_rng(0).integers(256, size=(len(labels), *SHAPE), dtype=np.uint8)
     images = Split.of(pixels, labels)
@@ -64,8 +70,8 @@ def our_step(situation: Situation, indices: Iterator[int]) -> Call:
     """Return a call that takes the next of `indices`, as training does."""
     strategy = hardware.default_strategy()
     with strategy.scope():
-        context = TaskContext(*situation, hardware.dtype_policy(situation[0].training))
-    step = Step(strategy, context, *METHODS["vaegan"](context).stages())
+        context = TaskContext(*situation, hardware.dtype_policy(situation[0].training, strategy))
+    step = Step(strategy, context, *network_stages(context))
     batch = next(iter(stream(context.train, context.budget.labelled, 0, [0])))
     return lambda: step(next(indices), *batch)
 
@@ -73,7 +79,7 @@ def our_step(situation: Situation, indices: Iterator[int]) -> Call:
 def plain_step(situation: Situation, optimizer: type[keras.Optimizer]) -> Call:
     """Return the same losses on the same networks, in one float32 `tf.function`."""
     context = TaskContext(*situation, "float32")
-    (stage,) = METHODS["vaegan"](context).stages()
+    (stage,) = network_stages(context)
     optimizers = {update.name: optimizer() for update in stage.updates}
 
     @tf.function

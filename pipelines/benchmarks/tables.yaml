@@ -19,18 +19,10 @@
     - {name: split-cifar10-fast, experiment: split-cifar10, settings: *fast}
 
 - name: without-replay
-  columns: [Accuracy, Least kept]
+  columns: [Accuracy]
   rows:
     - {name: mnist-fashion, experiment: mnist-fashion, settings: &no-replay {preset: fast, replay.enabled: false}}
     - {name: semi-supervised, experiment: semi-supervised, settings: *no-replay}
-
-- name: retention
-  columns: [When learned, Estimated, Real, Most misleading class, Least kept]
-  rows:
-    - {name: split-mnist, <<: *split-mnist, settings: *fast}
-    - {name: split-fashion, experiment: split-fashion, settings: *fast}
-    - {name: split-cifar10, experiment: split-cifar10, settings: *fast}
-    - {name: mnist-fashion-without-replay, experiment: mnist-fashion, settings: *no-replay}
 
 - name: representation
   columns: [Rec, Acc, Published Rec; Acc, Target Rec; Acc, Latents, KL, Task inferred, Seconds]
@@ -52,7 +44,7 @@
     - {name: sprites-svhn, experiment: sprites-svhn, settings: *fast}
 
 - name: scaling
-  columns: [Step (ms), Task (s), Memory (MB), Input wait (%), Mean accuracy, Least kept]
+  columns: [Step (ms), Task (s), Memory (MB), Input wait (%), Mean accuracy]
   rows:
     - {name: omniglot, experiment: omniglot, evaluate: &classifier {features: classifier}}
     - {name: omniglot-fast, experiment: omniglot, settings: *fast, evaluate: *classifier}

@@ -39,7 +39,7 @@ def amend(stored: Config, changes: Layer) -> Config:
         budget = preset.training.model_dump(include={"epochs", "min_steps", "max_steps"})
         layers.append({"training": budget})
     amended = _validate(_merge([*layers, changes]))
-    before, after = (_flatten(config.model_dump()) for config in (stored, amended))
+    before, after = (flatten(config.model_dump()) for config in (stored, amended))
     for key, value in before.items():
         fixed = key.startswith("model.") or key in _FIXED
         if fixed and after[key] != value:
@@ -68,25 +68,26 @@ def _bundled_layers(chosen: Config) -> list[Layer]:
     layers = [bundled["presets"][chosen.preset]]
     if set(chosen.labels or ()) == {0}:
         layers.append(bundled["without_labels"][chosen.preset])
-    modules = (
-        path.name.removesuffix(".py")
-        for path in files("tf_lifelong").joinpath("methods").iterdir()
-        if path.name.endswith(".py")
-    )
-    methods = {name.replace("_", "-"): {} for name in modules if name != "__init__"} | bundled[
-        "methods"
-    ]
+    methods = {name: {} for name in _method_files()} | bundled["methods"]
     if chosen.method not in methods:
         choices = ", ".join(map(repr, sorted(methods)))
         raise LifelongError(f"Bad value for method: choose from {choices}; got {chosen.method!r}.")
     return [*layers, methods[chosen.method]]
 
 
-def _flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
+def _method_files() -> list[str]:
+    """Return a method's name for each file in methods/. Importing them would start TensorFlow."""
+    names = (path.name for path in files("tf_lifelong").joinpath("methods").iterdir())
+    modules = (name.removesuffix(".py") for name in names if name.endswith(".py"))
+    return [module.replace("_", "-") for module in modules if not module.startswith(("_", "."))]
+
+
+def flatten(layer: Layer, prefix: str = "") -> dict[str, Any]:
+    """Return the settings under dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in layer.items():
         if isinstance(value, Mapping):
-            flat |= _flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -96,7 +97,7 @@ def _merge(layers: Iterable[Layer]) -> dict[str, Any]:
     known = describe_settings()
     nested: dict[str, Any] = {}
     for layer in layers:
-        for key, value in _flatten(layer).items():
+        for key, value in flatten(layer).items():
             if key not in known:
                 _refuse_unknown(key, value, known)
                 continue
