@@ -20,6 +20,7 @@ from tf_lifelong.images import Preprocessing
 from tf_lifelong.model.model import Model, Suspect
 from tf_lifelong.store.files import write_text
 from tf_lifelong.store.run import Run
+from tf_lifelong.training.checkpoint import holds_format_1
 from tf_lifelong.training.choice import choose_backbone
 from tf_lifelong.training.session import Session, join_workers, open_session
 
@@ -63,14 +64,9 @@ def train(
     strategy = join_workers(strategy)
     resolved, opened = _open(resolved, sources, names)
     stored = Model.read(run.newest()) if run and run.versions() else None
-    backbone = _backbone(resolved, opened, stored)
-    chosen = (
-        resolved.backbone
-        if resolved.backbone != "auto"
-        else backbone.record.name
-        if backbone
-        else "none"
-    )
+    backbone, chosen = _backbone(resolved, opened, run, stored), resolved.backbone
+    if chosen == "auto":
+        chosen = backbone.record.name if backbone else "none"
     found = {"tasks": resolved.tasks, "shape": resolved.shape, "backbone": chosen}
     resolved = configuration.resolve(*layers, found)
     assert resolved.shape is not None
@@ -118,10 +114,14 @@ def _learn_in_turn(
     return model.rescored(suspects=tuple(suspects))
 
 
-def _backbone(config: Config, sources: Sequence[Source], stored: Model | None) -> Backbone | None:
-    """A stored model never changes its kind, and needs no network to go on."""
+def _backbone(
+    config: Config, sources: Sequence[Source], run: Run | None, stored: Model | None
+) -> Backbone | None:
+    """Return the backbone to train on. A run that has begun keeps its own, and fetches nothing."""
     if stored and config.anonymous().backbone in ("auto", stored.config.backbone):
         return stored.backbone
+    if run and config.backbone == "auto" and config.generator and holds_format_1(run.checkpoint):
+        return None
     return choose_backbone(config, sources)
 
 
@@ -159,12 +159,20 @@ def _continued(
         for b, c in ((backbone, config), (stored.backbone, stored.config))
     ]
     if learned != planned or kinds[0] != kinds[1]:
-        held_by_position = learned != planned and stored.scorer.tasks_without_statistics.any()
-        raise LifelongError(
-            f"{run.root} holds a run with other {'settings' if kinds[0] != kinds[1] else 'data'}. "
-            + ("Release 0.1.0 began it, and held out other images. " if held_by_position else "")
-            + f"It has learned {some_of(stored.catalog.tasks)}. Add each further task to it with "
-            "`tf-lifelong learn`, or choose another folder."
-        )
+        raise LifelongError(_explain_other_run(run, stored, kinds[0] == kinds[1]))
     logger.info("%s already holds %d of the tasks.", run.root, len(learned))
     return stored
+
+
+def _explain_other_run(run: Run, stored: Model, same_settings: bool) -> str:
+    text = f"{run.root} holds a run with other {'data' if same_settings else 'settings'}. "
+    if same_settings and stored.scorer.tasks_without_statistics.any():
+        text += (
+            "Release 0.1.0 began it, and held out other images of a source that has no test part. "
+        )
+    add = f"delete {run.checkpoint} and add" if holds_format_1(run.checkpoint) else "add"
+    text += f"It has learned {some_of(stored.catalog.tasks)}. To go on with it, {add} each further "
+    text += f"task with `tf-lifelong learn {run.root} SOURCE`"
+    if stored.config.split:
+        text += ", from a source that holds only that task's images"
+    return f"{text}. To start again, choose another folder."

@@ -60,31 +60,40 @@ def read_model(folder: Path) -> StoredModel:
             raise ValueError("its checksum does not match")
         for older in range(version, FORMAT_VERSION):
             card, arrays = MIGRATIONS[older](card, arrays)
-        backbone = (folder / BACKBONE).read_bytes() if card.get("backbone") else None
-        if (
-            backbone is not None
-            and hashlib.sha256(backbone).hexdigest() != card["backbone"]["sha256"]
-        ):
-            raise ValueError(f"{BACKBONE} does not match its hash")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LifelongError(
             f"The model in {folder} is damaged ({error}). Restore it from a backup, or use an "
             "earlier version."
         ) from error
-    return StoredModel(card, arrays, backbone)
+    record = card.get("backbone")
+    return StoredModel(card, arrays, _read_backbone(folder / BACKBONE, record) if record else None)
+
+
+def _read_backbone(path: Path, record: Mapping[str, Any]) -> bytes:
+    try:
+        weights = path.read_bytes()
+        if hashlib.sha256(weights).hexdigest() != record["sha256"]:
+            raise ValueError("it does not match its hash")
+    except (OSError, ValueError) as error:
+        # An earlier version is no remedy here, because it shares the file.
+        raise LifelongError(
+            f"{path} is damaged ({getattr(error, 'strerror', error)}). Restore it from a backup, "
+            f"or copy the model.safetensors of {record['name']} over it."
+        ) from error
+    return weights
 
 
 def _write_shared(path: Path, content: bytes) -> None:
-    """Write a file as a hard link to its twin in another version of the run, if there is one.
+    """Write a file as a hard link to the same file in another version of the run, if there is one.
 
     The run then holds one copy, and yet each version's folder is whole by itself.
     """
-    for twin in sorted(path.parent.resolve().parents[1].glob(f"models/[0-9]*/{path.name}")):
+    for twin in sorted(path.parent.resolve().parent.parent.glob(f"models/[0-9]*/{path.name}")):
         with suppress(OSError):  # Some file systems have no links.
             if twin.read_bytes() == content:
-                return path.hardlink_to(twin)
+                path.hardlink_to(twin)
+                return
     path.write_bytes(content)
-    return None
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:

@@ -43,6 +43,11 @@ def _from_format_1(card: Card, arrays: Arrays) -> tuple[Card, Arrays]:
     }, kept | {"prior/slot": with_prior_slots({"pair": arrays["prior/pair"]}, class_ids)["slot"]}
 
 
+def is_format_1_checkpoint(arrays: Arrays) -> bool:
+    """Return whether a checkpoint's arrays are of format 1. A checkpoint does not state it."""
+    return "prior/pair" in arrays and "prior/slot" not in arrays
+
+
 def with_prior_slots(prior: Arrays, class_ids: np.ndarray) -> Arrays:
     """Complete the prior of a format 1 model or checkpoint, in which a slot was a class."""
     return {"slot": class_ids[prior["pair"]]} | prior

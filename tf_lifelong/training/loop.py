@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ import psutil
 
 from tf_lifelong.errors import DivergedError, LifelongError
 from tf_lifelong.methods.shared.stages import Stage
+from tf_lifelong.model.records import CurvePoint
 from tf_lifelong.store.format import Arrays, require_finite
 from tf_lifelong.training.checkpoint import Checkpoint, Position
 from tf_lifelong.training.monitor import Monitor
@@ -20,26 +20,30 @@ from tf_lifelong.training.monitor import Monitor
 if TYPE_CHECKING:  # Stages without gradients run without TensorFlow.
     import tensorflow as tf
 
-    from tf_lifelong.evaluation.curves import Tracker
+    from tf_lifelong.methods.shared.context import TaskContext
+    from tf_lifelong.methods.shared.distillation import Distillation
     from tf_lifelong.training.step import Step
 
-logger = logging.getLogger(__name__)
+    Context = TaskContext | Distillation
+
+Measure = Callable[[int, dict[str, float]], CurvePoint]
+"""Gives a point of the curves, from the number of steps done and the mean losses."""
 
 
 class Loop:
-    """Runs the stages of one update. `context` is what they were made from."""
+    """Runs the stages of one update. Only stages with gradients need a context and a strategy."""
 
     def __init__(
         self,
-        context: Any,
         stages: Sequence[Stage],
         monitor: Monitor,
+        context: Context | None = None,
         strategy: tf.distribute.Strategy | None = None,
-        tracker: Tracker | None = None,
+        measure: Measure | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self._context, self._stages, self._monitor = context, stages, monitor
-        self._strategy, self._tracker = strategy, tracker
+        self._strategy, self._measure = strategy, measure
         self._steps = sum(stage.steps for stage in stages)
         self._checkpoint = checkpoint if self._steps else None
         self._started = self._saved_at = perf_counter()
@@ -78,6 +82,7 @@ class Loop:
         from tf_lifelong.training.step import Step
 
         context, position = self._context, self._position
+        assert context
         if not hardware.workers_agree(self._strategy, (context.task_id, position.step)):
             raise LifelongError("The workers found different progress. They must share the run.")
         with hardware.compilation(context.config.training), hardware.surviving_workers():
@@ -85,12 +90,13 @@ class Loop:
             if position.step > first:
                 for name, variable in step.state.items():
                     variable.assign(self._optimizer_state[name])
-            self._take_steps(step, range(position.step - first, stage.steps))
+            self._take_steps(context, step, range(position.step - first, stage.steps))
         require_finite(context.networks.arrays())
 
-    def _take_steps(self, step: Step, indices: range) -> None:
-        position, data = self._position, self._context.stream(self._position.step)
-        between_points = math.ceil(self._steps / self._context.config.training.curve_points)
+    def _take_steps(self, context: Context, step: Step, indices: range) -> None:
+        position, data = self._position, context.stream(self._position.step)
+        settings = context.config.training
+        between_points = math.ceil(self._steps / settings.curve_points)
         losses: dict[str, list[float]] = {}
         for index in indices:
             began = perf_counter()
@@ -107,7 +113,7 @@ class Loop:
                 losses = {}
             # A stage's last step is never saved, so that a resumed stage still gets to finish.
             if index != indices[-1]:
-                self._save_if_due(step)
+                self._save_if_due(step, settings.checkpoint_seconds)
 
     def _require_finite(self, name: str, loss: float) -> None:
         if not math.isfinite(loss):
@@ -119,29 +125,24 @@ class Loop:
 
     def _record(self, losses: dict[str, list[float]]) -> None:
         self._note_memory()
-        if self._tracker:
-            context, step = self._context, self._position.step
-            epoch = (
-                step * (context.budget.labelled + context.budget.unlabelled) / len(context.train)
-            )
+        if self._measure:
+            step = self._position.step
             means = {name: statistics.fmean(values) for name, values in losses.items()}
-            self._position.curve.append(self._tracker.measure(context.encode, epoch, means))
+            self._position.curve.append(self._measure(step, means))
             self._monitor.record(step, self._position.curve[-1])
 
     def _note_memory(self) -> None:
         self._peak_memory = max(self._peak_memory, psutil.Process().memory_info().rss)
 
-    def _save_if_due(self, step: Step) -> None:
-        due = perf_counter() - self._saved_at >= self._context.config.training.checkpoint_seconds
+    def _save_if_due(self, step: Step, interval: float) -> None:
+        due = perf_counter() - self._saved_at >= interval
         if due and self._checkpoint and self._checkpoint.writable:
             self._position.seconds = perf_counter() - self._started
             optimizer = {name: variable.numpy() for name, variable in step.state.items()}
-            self._checkpoint.save(self._position, self._context, optimizer)
+            self._checkpoint.save(self._position, optimizer)
             self._saved_at = perf_counter()
 
     def _resume(self) -> None:
-        if saved := self._checkpoint and self._checkpoint.restore(self._context):
+        if saved := self._checkpoint and self._checkpoint.restore():
             self._position, self._optimizer_state = saved
             self._started -= self._position.seconds
-            name = self._context.catalog.tasks[-1]
-            logger.info("Resuming %r from step %d.", name, self._position.step)

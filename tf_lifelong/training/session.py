@@ -25,6 +25,7 @@ from tf_lifelong.methods.shared.stages import Stage
 from tf_lifelong.methods.shared.state import TaskState, too_small_to_hide
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.parts import CLASSIFIER, GENERATOR
+from tf_lifelong.model.records import CurvePoint
 from tf_lifelong.store.format import checksum
 from tf_lifelong.store.run import Run
 from tf_lifelong.training.checkpoint import Checkpoint
@@ -130,7 +131,7 @@ class Session:
         strategy, policy = self._devices
         with strategy.scope():
             context = Distillation(teacher, policy)
-        Loop(context, context.stages(), Monitor("Distilling", self.progress), strategy).run()
+        Loop(context.stages(), Monitor("Distilling", self.progress), context, strategy).run()
         return replace(teacher, weights=context.networks.arrays(), memory={})
 
     def store(self, model: Model, folder: Path | None = None) -> None:
@@ -147,17 +148,15 @@ class Session:
         withheld: Collection[str],
     ) -> tuple[Model, TaskState]:
         task, tasks = planned.task, (*previous.catalog.tasks, planned.task.name)
-        logs, earlier_steps = (
-            self.output.logs if self.output else None,
-            sum(r.steps for r in previous.records),
-        )
+        logs = self.output.logs if self.output else None
+        earlier_steps = sum(record.steps for record in previous.records)
         monitor = Monitor(
             f"Task {len(tasks)}, {task.name}", self.progress, logs, tasks, earlier_steps
         )
         start = replace(previous, preprocessing=planned.preprocessing)
         if not previous.network_parts:
             state = TaskState(self.config, start, task, withheld)
-            return state.model(**Loop(state, state.closed_form_stages(), monitor).run()), state
+            return state.model(**Loop(state.closed_form_stages(), monitor).run()), state
 
         from tf_lifelong.methods.shared.context import TaskContext
 
@@ -166,12 +165,17 @@ class Session:
         with strategy.scope():
             context = TaskContext(self.config, start, task, policy, withheld)
         key = self.attempt_key(previous, planned, withheld)
-        checkpoint = Checkpoint(self.run.checkpoint, key, bool(self.output)) if self.run else None
+        checkpoint = self.run and Checkpoint(self.run.checkpoint, key, context, bool(self.output))
         stages = [*context.closed_form_stages(), *network_stages(context)]
         if CLASSIFIER not in context.networks and task.name not in context.catalog.drawn_tasks:
             stages = [*context.closed_form_stages(), Stage("prior", finish=context.fit_prior)]
         tracker = Tracker(previous, context.catalog, watched)
-        model = context.model(**Loop(context, stages, monitor, strategy, tracker, checkpoint).run())
+        real_rows = context.budget.labelled + context.budget.unlabelled
+
+        def measure(step: int, losses: dict[str, float]) -> CurvePoint:
+            return tracker.measure(context.encode, step * real_rows / len(context.train), losses)
+
+        model = context.model(**Loop(stages, monitor, context, strategy, measure, checkpoint).run())
         monitor.show_samples(model)
         return model, context
 
