@@ -10,6 +10,9 @@ from urllib.parse import quote
 
 from tf_lifelong.errors import LifelongError
 
+PICTURE_MARK = "Made by tf-lifelong"
+"""A PNG comment that tells our pictures from the user's own, which erasing must not delete."""
+
 _LONGEST_NAME = 255
 
 
@@ -22,7 +25,7 @@ def atomically(target: Path) -> Iterator[Path]:
     draft = target.with_name(f".{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        _remove(draft)
+        remove(draft)
         try:
             yield draft
             for path in [*draft.rglob("*"), draft]:
@@ -30,7 +33,7 @@ def atomically(target: Path) -> Iterator[Path]:
             draft.replace(target)
             _flush(target.parent)
         finally:
-            _remove(draft)
+            remove(draft)
     except OSError as error:
         raise LifelongError(f"Cannot write {target}: {error.strerror or error}.") from error
 
@@ -39,6 +42,14 @@ def write_text(target: Path, text: str) -> None:
     """Replace `target` with `text` in one step."""
     with atomically(target) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if there is one. A link is deleted, and not what it points to."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def as_file_name(name: str) -> str:
@@ -66,10 +77,3 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
