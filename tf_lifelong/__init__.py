@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tf_lifelong.api.checking import check
     from tf_lifelong.api.deployment import export, serve
     from tf_lifelong.api.editing import merge, rename, rollback
+    from tf_lifelong.api.estimator import LifelongClassifier
     from tf_lifelong.api.evaluating import evaluate
     from tf_lifelong.api.forgetting import forget
     from tf_lifelong.api.learning import learn
@@ -36,6 +37,7 @@ _HOMES = {
     "report": "api.reporting",
     "export": "api.deployment",
     "serve": "api.deployment",
+    "LifelongClassifier": "api.estimator",
     "Client": "deploy.client",
     "Model": "model.model",
 }
@@ -45,6 +47,7 @@ __all__ = [
     "DivergedError",
     "ForgettingError",
     "LabelError",
+    "LifelongClassifier",
     "LifelongError",
     "Model",
     "check",
@@ -68,3 +71,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
