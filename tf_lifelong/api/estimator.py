@@ -206,7 +206,7 @@ def _sorted_classes(
         np.unique(np.asarray(each)) for each in (labels, declared, earlier) if each is not None
     ]
     unique_labels(*parts)  # It refuses a mix of text and numbers, which NumPy would make all text.
-    if declared is not None and len(undeclared := np.setdiff1d(*parts[:2])):
+    if declared is not None and len(undeclared := np.setdiff1d(parts[0], parts[1])):
         raise LifelongError(f"y has labels that classes lacks: {some_of(undeclared.astype(str))}.")
     return np.unique(np.concatenate(parts))
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def relabel(model: Model, classes: Names, tasks: Names, doomed: np.ndarray | Non
     kept_slots = (slots != REMOVED) & ~_orphaned_slots(model, doomed)
     kept_tasks = task_ids[:-1] != REMOVED
 
-    tables = {
+    tables: dict[str, Any] = {
         name: table.renumbered(new_pairs) or None
         for name in TABLES
         if (table := getattr(model, name))
@@ -223,7 +224,7 @@ def _relabel_records(
         return tuple(score for score, kept in zip(by_task, kept_tasks, strict=False) if kept)
 
     relabelled, first_scores = [], {}
-    for task_id in np.flatnonzero(kept_tasks):
+    for task_id in np.flatnonzero(kept_tasks).tolist():
         record = _relabel_scores(records[task_id], classes)
         name = tasks.get(record.name) or record.name
         first_scores[name] = record.class_scores
@@ -247,7 +248,8 @@ def _relabel_scores(record: TaskRecord, classes: Names) -> TaskRecord:
     for name in record.class_scores:
         if new := classes.get(name, name):
             members[new].append(name)
-    scores, held_out, share = {}, {}, {}
+    scores, held_out = {}, {}
+    share: dict[str, float] = {}
     for new, names in members.items():
         counts = [record.held_out.get(name, 1) for name in names]  # Format 1 kept no counts.
         share |= {name: count / sum(counts) for name, count in zip(names, counts, strict=True)}
