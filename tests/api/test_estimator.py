@@ -106,6 +106,12 @@ def test_it_works_in_pipelines_and_cross_validation(estimator):
     np.testing.assert_allclose(alone, scaled.predict_proba(new_rows), atol=1e-3)
 
 
+def test_a_dark_image_gets_the_same_answer_alone(estimator):
+    images = np.stack([NEW_X[0] / 255, NEW_X[1]])
+    estimator.fit(X.astype(float), Y)
+    np.testing.assert_allclose(estimator.transform(images[:1]), estimator.transform(images)[:1])
+
+
 def test_a_used_estimator_is_pickled_and_learns_on(estimator):
     wanted = estimator.fit(X, Y).predict_proba(NEW_X)
     restored = pickle.loads(pickle.dumps(estimator))

@@ -136,7 +136,8 @@ class LifelongClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             model = train(source, config=config, progress=self.progress)
         else:
             config, task = self.model_.config, len(self.model_.catalog.tasks) + 1
-            source = _open(images, names, _to_learn(config, len(images), task))
+            options = self._in_known_units(images, _to_learn(config, len(images), task))
+            source = _open(images, names, options)
             model = learn(
                 self.model_,
                 source,
@@ -166,7 +167,16 @@ class LifelongClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _to_answer(self, x: ArrayLike) -> Source:
         check_is_fitted(self)
-        return _open(_as_images(x, self.image_shape), None, _reading(self.model_.config))
+        images = _as_images(x, self.image_shape)
+        return _open(images, None, self._in_known_units(images, _reading(self.model_.config)))
+
+    def _in_known_units(self, images: np.ndarray, options: ReadOptions) -> ReadOptions:
+        """Read numbers as the first ones were read. A few dark images would seem to be in 0–1."""
+        known = self.model_.preprocessing.value_range
+        is_scaled = images.dtype.kind in "iuf" and images.dtype != np.uint8
+        if known and is_scaled and known[0] <= images.min() and images.max() <= known[1]:
+            return replace(options, value_range=options.value_range or known)
+        return options
 
 
 def _as_images(x: ArrayLike, image_shape: tuple[int, ...] | None) -> np.ndarray:
@@ -207,7 +217,8 @@ def _sorted_classes(
     ]
     unique_labels(*parts)  # It refuses a mix of text and numbers, which NumPy would make all text.
     if declared is not None and len(undeclared := np.setdiff1d(parts[0], parts[1])):
-        raise LifelongError(f"y has labels that classes lacks: {some_of(undeclared.astype(str))}.")
+        listed = some_of([str(label) for label in undeclared])
+        raise LifelongError(f"y has labels that classes lacks: {listed}.")
     return np.unique(np.concatenate(parts))
 
 
