@@ -5,7 +5,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SET_BY_IMPORTS = ("TF_", "TF2_", "TPU_", "KMP_", "ENABLE_RUNTIME_", "KERAS_", "CUDA_MODULE_")
+_SET_BY_IMPORTS = (
+    "TF_",
+    "TF2_",
+    "TPU_",
+    "KMP_",
+    "ENABLE_RUNTIME_",
+    "KERAS_",
+    "CUDA_MODULE_",
+    "HDF5_PLUGIN_",
+)
 """The starts of the variables that TensorFlow, tf2onnx and scikit-learn set as they load."""
 
 
