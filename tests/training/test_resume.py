@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 import tf_lifelong
+from tests.data.offline_tfds import prepare_tiny_fashion
 from tests.support import TINY, assert_same_weights, sample
 
 PATIENCE = 240
@@ -102,6 +103,28 @@ def test_a_run_killed_in_every_way_resumes_to_the_same_weights(start, tmp_path):
     assert not [*run.rglob("*.partial"), *run.glob("checkpoint*")]
 
 
+def start_workers(start, config, run, **environment_of_second):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+    roles = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1))
+    return [
+        start("train", config, "--out", run, TF_CONFIG=json.dumps(role), **environment)
+        for role, environment in zip(roles, ({}, environment_of_second), strict=True)
+    ]
+
+
+def test_unlike_workers_read_a_tfds_source_and_agree_on_one_precision(start, tmp_path):
+    """Reading TFDS starts TensorFlow, after which no worker can join. Without oneDNN, the second
+    worker has no bfloat16, whatever the first has."""
+    settings = {"data.tfds_dir": str(tmp_path), "training.precision": "auto", "wake.weight": 0}
+    config = write_config(tmp_path, tasks=[prepare_tiny_fashion(tmp_path)], **settings)
+    for process in start_workers(start, config, tmp_path / "run", TF_ENABLE_ONEDNN_OPTS="0"):
+        log = process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode == 0, log
+        assert "Training in float32 on 2 CPUs." in log
+    assert "Trouser" in tf_lifelong.load(tmp_path / "run").catalog.classes
+
+
 # Workers sum a batch in another order, and Muon magnifies that rounding more than Adam does.
 @pytest.mark.parametrize(("optimizer", "tolerance"), [("adam", 2e-5), ("muon", 1e-3)])
 def test_two_workers_match_one_process_and_resume_after_one_is_killed(
@@ -110,21 +133,12 @@ def test_two_workers_match_one_process_and_resume_after_one_is_killed(
     settings = {"training.max_steps": 12, "training.optimizer": optimizer}
     config, run = write_config(tmp_path, split=2, **settings), tmp_path / "run"
 
-    def start_workers():
-        with (
-            socket.create_server(("127.0.0.1", 0)) as a,
-            socket.create_server(("127.0.0.1", 0)) as b,
-        ):
-            cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
-        roles = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1))
-        return [start("train", config, "--out", run, TF_CONFIG=json.dumps(r)) for r in roles]
-
-    chief, worker = start_workers()
+    chief, worker = start_workers(start, config, run)
     wait_for_step(chief, run, 2, 2)
     worker.kill()
     assert chief.wait(PATIENCE) != 0
 
-    for process in start_workers():
+    for process in start_workers(start, config, run):
         log = process.communicate(timeout=PATIENCE)[1]
         assert process.returncode == 0, log
         assert "Resuming 'digits-2'" in log
