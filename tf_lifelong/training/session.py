@@ -165,7 +165,9 @@ class Session:
         with strategy.scope():
             context = TaskContext(self.config, start, task, policy, withheld)
         key = self.attempt_key(previous, planned, withheld)
-        checkpoint = self.run and Checkpoint(self.run.checkpoint, key, context, bool(self.output))
+        checkpoint = None
+        if self.run:
+            checkpoint = Checkpoint(self.run.checkpoint, key, context, bool(self.output))
         stages = [*context.closed_form_stages(), *network_stages(context)]
         if CLASSIFIER not in context.networks and task.name not in context.catalog.drawn_tasks:
             stages = [*context.closed_form_stages(), Stage("prior", finish=context.fit_prior)]
