@@ -30,7 +30,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "tiny": Case(10, 28, 1, 2),
+    "tiny": Case(30, 28, 1, 2),  # A class of fewer than ten images is never drawn.
     "many-images": Case(100_000, 28, 1, 2),
     "large-images": Case(2_000, 128, 3, 2),
     "many-classes": Case(19_280, 28, 1, 964),
