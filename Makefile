@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install lock
+.PHONY: demo test test-pretrained lint install lock
 
 demo: install
 	$(BIN)/tf-lifelong train --out runs/demo
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-pretrained: install
+	$(BIN)/pytest -m pretrained
 
 lint: install
 	$(BIN)/ruff check .

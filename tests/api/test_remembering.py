@@ -45,7 +45,9 @@ def test_with_replay_the_first_task_is_kept_and_the_gate_passes(first_run):
 
 def test_without_replay_it_is_lost_and_the_update_is_set_aside(first_run, tmp_path):
     run = shutil.copytree(first_run, tmp_path / "run")
-    with pytest.raises(ForgettingError, match=r"estimated \d+% of 'digits'.*--accept-forgetting"):
+    with pytest.raises(
+        ForgettingError, match=r"estimated \d+% of '0' in 'digits'.*--accept-forgetting"
+    ):
         tf_lifelong.learn(run, CLOTHES, replay={"enabled": False})
     (aside,) = run.glob("rejected/*")
     assert tf_lifelong.load(run).version == 1

@@ -13,7 +13,7 @@ from tf_lifelong.model.model import Model
 
 _FEWEST_IMAGES, _MOST_IMAGES = 5, 300
 _MOSTLY = 0.6
-_SAME_IMAGES = 0.05
+_SAME_IMAGES = 0.04
 """Two sets are of one class if their means are closer than this share of its spread, in squares."""
 _NOTICEABLE_LOSS = 0.95
 

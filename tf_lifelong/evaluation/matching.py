@@ -59,7 +59,22 @@ def _test_images(model: Model, opened: Source) -> Task:
             if validation:
                 task = hold_out(task, validation, model.config.seed)
             return replace(task, name=source).without_training()
+    if TEST not in opened.parts:
+        _refuse_changed_training_source(model, everything)
     return everything
+
+
+def _refuse_changed_training_source(model: Model, source: Task) -> None:
+    """A format 1 model cannot tell its training images, except as the whole of their source."""
+    catalog = model.catalog
+    own = model.scorer.tasks_without_statistics & [r.source == source.name for r in model.records]
+    trained = catalog.pair_images[own[catalog.pair_tasks]].sum()
+    if trained and len(source.test) >= trained:
+        raise LifelongError(
+            f"{source.name} may hold images that release 0.1.0 trained this model on, and it has "
+            "changed since, so they cannot be told apart. Give only images that the model has "
+            "never seen, in a subfolder named test."
+        )
 
 
 def _without_trained_images(model: Model, task: Task) -> Task:

@@ -19,6 +19,7 @@ from tf_lifelong.model.statistics_fitting import HeldOut, choose_temperature, ov
 
 _PROBES, _PROBES_PER_PAIR = 2000, (8, 200)
 _DRAWS, _DRAWS_PER_PAIR = 20_000, (50, 1000)
+_BACKBONE_DRAWS, _BACKBONE_DRAWS_PER_PAIR = 2000, (10, 200)
 _DOUBT_IMAGES = 5
 """Added to each count of held-out images, so that one error of a tiny class weighs little."""
 _PROBE_WEIGHT = 0.75
@@ -48,16 +49,20 @@ def current_estimates(model: Model) -> dict[int, tuple[float, float | None]]:
 def from_confusions(previous: Model, model: Model, held_out: HeldOut) -> tuple[Retention, ...]:
     """Estimate for a model with a backbone, whose old classes lose only what new ones take.
 
-    Between Gaussians, confusion is about as common one way as the other. So an old class loses to
-    a new one the share of the new one's real images that it takes itself.
+    The new classes' real images show that in two ways, and the larger counts. Confusion is about
+    as common one way as the other. And where a new class wins, the odds of an old class at the new
+    class's images say how many of the old class's own lie there (importance sampling).
     """
     catalog, before = model.catalog, previous.catalog
     lost, estimates = np.zeros(len(catalog.classes) + 1), current_estimates(previous)
     for class_id in np.unique(held_out.class_ids[held_out.class_ids != UNLABELLED]):
-        answers = held_out.logits[held_out.class_ids == class_id].argmax(axis=1)
-        taken = np.bincount(answers[answers != class_id], minlength=len(lost)) / (
-            len(answers) + _DOUBT_IMAGES
-        )
+        logits = held_out.logits[held_out.class_ids == class_id]
+        answers = logits.argmax(axis=1)
+        won = logits[answers == class_id]
+        odds = np.exp((won - won[:, class_id, None]) / model.temperature).sum(axis=0)
+        taken = np.maximum(np.bincount(answers, minlength=len(odds)), odds)
+        taken = np.append(taken, 0) / (len(answers) + _DOUBT_IMAGES)
+        taken[class_id] = 0
         if class_id < len(before.classes) and taken.any():
             # A known class had its usual share already, and its new images move it only in part.
             own = np.flatnonzero(before.pair_classes == class_id)
@@ -69,7 +74,29 @@ def from_confusions(previous: Model, model: Model, held_out: HeldOut) -> tuple[R
             )
             taken *= part * max(0, 1 - usual / taken.sum())
         lost += taken
-    return _as_records(previous, dict(enumerate((1 - lost[before.pair_classes]).clip(min=0))), {})
+    kept = np.minimum((1 - lost[before.pair_classes]).clip(min=0), _kept_of_draws(previous, model))
+    return _as_records(previous, dict(enumerate(kept)), {})
+
+
+def _kept_of_draws(previous: Model, model: Model) -> np.ndarray:
+    """Return, by pair, the share of draws from its Gaussian that stay in its class.
+
+    Draws are far easier than real images. They show only a new class on top of an old one.
+    """
+    statistics, rng = previous.statistics, np.random.default_rng(0)
+    if not statistics or not previous.catalog.classes:
+        return np.ones(len(previous.catalog.pairs))
+    each = int(np.clip(_BACKBONE_DRAWS // len(statistics), *_BACKBONE_DRAWS_PER_PAIR))
+    draws = np.vstack([statistics.draw(row, each, rng) for row in range(len(statistics))]).astype(
+        np.float32
+    )
+    pairs = statistics.pair.repeat(each)
+    truth = previous.catalog.pair_classes[pairs]
+    before, after = (
+        np.bincount(pairs, m.scorer.gaussians.logits(draws)[0].argmax(axis=1) == truth)
+        for m in (previous, model)
+    )
+    return (after + _DOUBT_IMAGES) / (before + _DOUBT_IMAGES)
 
 
 @dataclass(frozen=True)

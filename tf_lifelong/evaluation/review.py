@@ -29,8 +29,8 @@ _COPY_REFERENCE_PIXELS = 2**26
 _FEWEST_COPIES, _COPY_MARGIN = 3, 0.02
 _HELD_OUT_FOR_COPIES = 100
 _DESCRIBED_PER_CLASS = 1500
-_MOST_HELD_OUT = 6000
-_USUAL_TEMPERATURE_PER_FEATURE = 0.01
+_MOST_HELD_OUT, _FEWEST_TO_MEASURE = 6000, 50
+_USUAL_TEMPERATURE_PER_FEATURE, _HOTTEST = 0.01, 8
 _SUSPECT_PROBABILITY = 0.95
 _CONFUSIONS_PER_CLASS = 3
 
@@ -55,9 +55,12 @@ def review(
 
     row: list[float | None] = [None] * len(catalog.tasks)
     for scored in watched:
-        if scored.test:
+        # With a backbone, cross-validation says far more than a handful of held-out images.
+        if len(scored.test) >= (_FEWEST_TO_MEASURE if model.backbone else 1):
             probs = model.predict(scored.test).class_probs
             row[catalog.tasks.index(scored.name)] = accuracy(true_classes(catalog, scored), probs)
+        elif scored.name == task.name:
+            row[-1] = accuracy(held_out.class_ids, held_out.logits)
     labels = held_out.class_ids[held_out.class_ids != UNLABELLED]
     return model.rescored(suspects=_suspects(model, train, checked)).with_record(
         accuracy=tuple(row),
@@ -101,7 +104,9 @@ def backbone_temperature(model: Model) -> float:
     assert model.statistics
     calibration, features = model.calibration, model.statistics.mean.shape[1]
     gaps = calibration.relevance @ calibration.overconfidence if calibration else 0
-    return choose_temperature(gaps, _USUAL_TEMPERATURE_PER_FEATURE * features)
+    usual = _USUAL_TEMPERATURE_PER_FEATURE * features
+    # Two classes that cannot be told apart must not flatten the probabilities of all the others.
+    return min(choose_temperature(gaps, usual), _HOTTEST * usual)
 
 
 def _calibrate_statistics(

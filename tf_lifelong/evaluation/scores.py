@@ -99,12 +99,6 @@ GENERATION: Columns = {
     "F1/8": "sajjadi_precision",
     "F8": "sajjadi_recall",
 }
-RETENTION: Columns = {
-    "Estimated share kept (%)": "kept",
-    "Recall when learned": "score",
-    "Estimated recall now": "estimated_score",
-    "Weakest class": "weakest",
-}
 
 
 def measured(columns: Columns, rows: Mapping[str, object]) -> Columns:

@@ -105,29 +105,9 @@ def _weighted_mean(values: Sequence[float | None], weights: Sequence[int]) -> fl
     return fmean(*zip(*known, strict=True)) if known else None
 
 
-@dataclass(frozen=True)
-class TaskRetention:
-    """The estimates for an old task's classes, averaged, in percent."""
-
-    kept: float
-    score: float | None
-    estimated_score: float | None
-    weakest: str | None
-
-
-def retention_by_task(records: Sequence[TaskRecord]) -> dict[str, TaskRetention]:
-    """Return what the last update seems to have kept of each earlier task."""
-    summaries = {}
-    for record in records[:-1]:
-        classes = [estimate for estimate in records[-1].retention if estimate.task == record.name]
-        if not classes:
-            continue
-        now = [e.estimated_score for e in classes if e.estimated_score is not None]
-        weakest = min(classes, key=lambda estimate: estimate.kept)
-        summaries[record.name] = TaskRetention(
-            100 * fmean(estimate.kept for estimate in classes),
-            fmean(record.class_scores.values()) if record.class_scores else None,
-            fmean(now) if now else None,
-            f"{weakest.label} ({weakest.kept:.0%})" if weakest.label else None,
-        )
-    return summaries
+def retention_by_task(records: Sequence[TaskRecord]) -> dict[str, float]:
+    """Return the percent of its score that the last update seems to have left each earlier task."""
+    shares = defaultdict(list)
+    for estimate in records[-1].retention:
+        shares[estimate.task].append(estimate.kept)
+    return {r.name: 100 * fmean(shares[r.name]) for r in records[:-1] if r.name in shares}

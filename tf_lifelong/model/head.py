@@ -41,6 +41,7 @@ _REACH_WEIGHT = 1.0
 """How much it counts, beside the angle, that an image falls short of its class along that line."""
 _POOLED_EVIDENCE = 500
 """A pair's own quantiles of strangeness count for half when it has so many held-out images."""
+_FEW_IMAGES, _TAIL_SLACK = 20, 0.2
 _UNMEASURED_QUANTILES = np.array([[0.0, 0.0], [4.0, 1.0]], np.float32)
 _DISTANCE_ALLOWANCE = 0.6
 """Distance separates near classes badly, so it counts only for images that are far from all."""
@@ -114,7 +115,14 @@ class GaussianHead:
         )
         # A task without labels is a group of its own, after the classes.
         keys = np.where(class_ids == UNLABELLED, self._classes + task_ids, class_ids)
+        # So is each Gaussian of a merged class: one that spanned unlike members would fit neither.
+        merged = np.isin(class_ids, np.flatnonzero(np.bincount(np.array(catalog.slots, int)) > 1))
+        keys = np.where(merged, self._classes + len(catalog.tasks) + np.arange(len(keys)), keys)
         groups, self._group_of_row = np.unique(keys, return_inverse=True)
+        self._groups_of_class = None
+        if merged.any():
+            own = [np.unique(self._group_of_row[class_ids == c]) for c in range(self._classes)]
+            self._groups_of_class = np.array([np.resize(g, max(map(len, own))) for g in own])
         members = (keys == group for group in groups)
         gaussians = [_merge(statistics.count[m], means[m], factors[m], errors[m]) for m in members]
         group_means, roots, group_errors = map(np.array, zip(*gaussians, strict=True))
@@ -142,7 +150,9 @@ class GaussianHead:
         explained = ops.sum(ops.reshape(along, (-1, len(self._bias), RANK)), axis=2)
         groups = x @ self._means + 0.5 * explained + self._bias
         rows = ops.take(groups, self._group_of_row, axis=1) + x @ self._row_offsets + self._row_bias
-        return groups[:, : self._classes], rows
+        if self._groups_of_class is None:
+            return groups[:, : self._classes], rows
+        return ops.max(ops.take(groups, self._groups_of_class, axis=1), axis=2), rows
 
 
 class NoveltyHead:
@@ -214,6 +224,10 @@ class NoveltyHead:
             np.add.at(sums, known.pair, weights[:, None, None] * known.strangeness)
         everyone = (sums.sum(axis=0) + 2 * _UNMEASURED_QUANTILES) / (images.sum() + 2)
         blended = (sums + _POOLED_EVIDENCE * everyone) / (images[:, None, None] + _POOLED_EVIDENCE)
+        # A class that varies far more than the others must not have most of its images unknown.
+        own = (sums + _FEW_IMAGES * everyone) / (images[:, None, None] + _FEW_IMAGES)
+        least_tail = own[:, 1] - _TAIL_SLACK * (own[:, 1] - own[:, 0])
+        blended[:, 1] = np.maximum(blended[:, 1], least_tail)
         return blended[self._pair].transpose(1, 2, 0)
 
 

@@ -18,7 +18,7 @@ from PIL import Image
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.store.files import as_cell, as_file_name, atomically, printable
 from tf_lifelong.store.format import write_arrays
-from tf_lifelong.store.pictures import save_png, sheet, tile
+from tf_lifelong.store.pictures import save_png, sheet, tile, write_png
 
 UNKNOWN_ABOVE = 0.95
 """About 5% of the images of known classes have a higher novelty."""
@@ -227,7 +227,7 @@ def _write_folder(batches: Iterable[Samples], count: int, out: Path) -> None:
                 _require_room(draft, count * (image.nbytes + _DISK_BLOCK))
             folder = draft / as_file_name(task) / as_file_name(label)
             folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image.squeeze()).save(folder / f"{index:06}.png")
+            write_png(Image.fromarray(image.squeeze()), folder / f"{index:06}.png")
 
 
 def save_rows(rows: Mapping[str, np.ndarray], out: Path) -> None:

@@ -1,5 +1,6 @@
 """Fitting a task's class statistics, and calibrating them on images that they did not see."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from tf_lifelong.model.head import (
 from tf_lifelong.model.statistics import ClassStatistics
 
 _FOLDS = 3
+_QUANTILES = (0.5, 0.94)
+"""Just under 95%, since the finished statistics fit a little better than those of a fold."""
 _MOST_PER_FOLD = 2000
 _SELF_TRAINING_SHARES = (0.3, 0.6, 0.9)
 _DOUBT_OF_USUAL_TEMPERATURE = 1.0
@@ -86,6 +89,10 @@ def cross_validate(
         held &= np.isin(class_ids, class_ids[~held])
         if held.any():
             fitted = fit_task(catalog, features[~held], class_ids[~held], typical_variance)
+            # The head favours small classes, and must not favour these more than it finally will.
+            members = class_ids == catalog.pair_classes[fitted.pair, None]
+            whole, kept = members.sum(axis=1), members[:, ~held].sum(axis=1)
+            fitted = replace(fitted, count=(fitted.count * whole // kept).astype(np.int32))
             pooled = PooledCovariance(ClassStatistics.joined([earlier, fitted]))
             rows = np.flatnonzero(held)
             logits, _ = GaussianHead(pooled, catalog).logits(features[rows])
@@ -117,9 +124,7 @@ def calibrate(catalog: Catalog, held_out: HeldOut) -> Calibration | None:
         own = held_out.class_ids == catalog.pairs[pair].class_id
         if images := int(own.sum()):
             # With few images, the highest of them stands for the 95th percentile.
-            quantiles = np.quantile(
-                held_out.strangeness[own], (0.5, 0.95), axis=0, method="weibull"
-            )
+            quantiles = np.quantile(held_out.strangeness[own], _QUANTILES, axis=0, method="weibull")
             gaps = overconfidence(held_out.logits[own], held_out.class_ids[own])
             values = images, quantiles, gaps, max(0, len(catalog.classes) - 1)
             rows.append(

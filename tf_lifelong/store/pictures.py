@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
-from tf_lifelong.store.files import atomically
+from tf_lifelong.store.files import PICTURE_MARK, atomically
 
 _GAP = 2
 _PAPER = 255
@@ -48,7 +49,14 @@ def sheet(rows: Mapping[str, np.ndarray]) -> Image.Image:
 def save_png(picture: Image.Image, out: Path) -> None:
     """Replace `out` with `picture` in one step."""
     with atomically(out) as draft:
-        picture.save(draft, "PNG")
+        write_png(picture, draft)
+
+
+def write_png(picture: Image.Image, path: Path) -> None:
+    """Write a picture with the mark by which `forget --erase` knows it for ours."""
+    comments = PngInfo()
+    comments.add_text("Comment", PICTURE_MARK)
+    picture.save(path, "PNG", pnginfo=comments)
 
 
 def _shorten(caption: str) -> str:

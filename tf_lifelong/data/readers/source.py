@@ -120,7 +120,8 @@ class Source(ABC):
         task = self.as_task(decoded)
         if not len(task.train):
             raise LifelongError(f"{self.name} has only a test part, so there is nothing to learn.")
-        for message in small_class_warnings(task):
+        # Class statistics learn from few images, and are tested on all of them in turn.
+        for message in () if self.extractor else small_class_warnings(task):
             logger.warning("%s: %s", self.name, message)
         return task
 

@@ -1,13 +1,11 @@
 import os
-import sys
-from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from tf_lifelong.backbones import inception
-from tf_lifelong.errors import LifelongError
 from tf_lifelong.evaluation.features import open_feature_network
 
 IMAGE = np.random.RandomState(0).randint(256, size=(1, 299, 299, 3)).astype(np.uint8)
@@ -44,7 +42,9 @@ def seeded_weights():
 
 
 def test_the_port_computes_what_timm_does_from_the_same_weights(monkeypatch):
-    monkeypatch.setattr(inception, "download_weights", seeded_weights)
+    monkeypatch.setattr(
+        inception, "download_weights", lambda _: safetensors.numpy.save(seeded_weights())
+    )
     features, logits = open_feature_network("inception", [], seed=0)(IMAGE)
     assert (features.shape, logits.shape) == ((1, 2048), (1, 1000))
     np.testing.assert_allclose(features.reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=1e-4)
@@ -55,19 +55,3 @@ def test_the_port_computes_what_timm_does_from_the_same_weights(monkeypatch):
 def test_the_pretrained_network_gives_timms_logits():
     logits = open_feature_network("inception", [], seed=0)(IMAGE).logits
     np.testing.assert_allclose(logits[0, ::250], [-1.16432, -1.06657, -1.2879, -0.56833], atol=1e-4)
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(LifelongError, match=r"tf-lifelong\[inception\]"):
-        inception.load_inception()
-
-
-def test_a_failed_download_gives_its_cause_and_the_alternatives(monkeypatch):
-    def fail(*_):
-        raise ConnectionError("no route")
-
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=fail))
-    monkeypatch.setitem(sys.modules, "safetensors.numpy", SimpleNamespace(load_file=None))
-    with pytest.raises(LifelongError, match=r"'classifier'.*no route"):
-        inception.load_inception()

@@ -1,0 +1,107 @@
+"""Class statistics and their head, on features whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+from tf_lifelong.model import head
+from tf_lifelong.model.catalog import Catalog, Pair
+from tf_lifelong.model.extraction import shrink
+from tf_lifelong.model.head import GaussianHead, PooledCovariance
+from tf_lifelong.model.statistics import ClassStatistics
+
+WIDTH = 96
+TYPICAL = np.ones(WIDTH, np.float32)
+MIXING = (
+    np.random.default_rng(0).normal(size=(WIDTH, WIDTH)) * np.geomspace(0.3, 0.02, WIDTH)[:, None]
+)
+
+
+def features(label, count, seed=0, shift=0.0, spacing=0.5):
+    centre = np.random.default_rng(label).normal(size=WIDTH) * spacing + shift
+    noise = np.random.default_rng([label, seed]).normal(size=(count, WIDTH))
+    return (centre + noise @ MIXING).astype(np.float32)
+
+
+def fitted(*groups):
+    """Return the statistics and the head of (class id, features) pairs, each a task of its own."""
+    classes = tuple(map(str, range(1 + max(label for label, _ in groups))))
+    pairs = tuple(Pair(task, label, len(x)) for task, (label, x) in enumerate(groups))
+    catalog = Catalog(tuple(map(str, range(len(groups)))), classes, pairs)
+    rows = (ClassStatistics.fit(pair, x, TYPICAL) for pair, (_, x) in enumerate(groups))
+    statistics = ClassStatistics.joined(rows)
+    return statistics, GaussianHead(PooledCovariance(statistics), catalog)
+
+
+def recall(gaussians, label, **options):
+    return np.mean(gaussians.logits(features(label, 200, 9, **options))[0].argmax(axis=1) == label)
+
+
+def test_the_statistics_are_the_mean_and_the_covariance():
+    x = features(0, 2000)
+    statistics = ClassStatistics.fit(0, np.vstack([x, x[:500]]), TYPICAL)
+    factors, covariance = statistics.factors[0].astype(float), np.cov(x.T)
+    assert statistics.count == [2000], "a duplicate counts once"
+    np.testing.assert_allclose(statistics.mean[0], x.mean(axis=0), atol=1e-5)
+    rebuilt = factors.T @ factors + np.diag(statistics.variance[0])
+    assert np.linalg.norm(rebuilt - covariance) < 0.03 * np.linalg.norm(covariance)
+
+
+def test_the_logits_are_gaussian_log_likelihoods(monkeypatch):
+    monkeypatch.setattr(head, "_VOLUME_WEIGHT", 1)
+    statistics, gaussians = fitted((0, features(0, 300)), (1, features(1, 300)))
+    whitening = PooledCovariance(statistics).whitening(head._RIDGE).astype(float)
+    pooled, own = np.linalg.inv(whitening @ whitening.T), head._OWN_SHARE * 300 / 400
+    x = features(2, 5)
+    first, second = (
+        multivariate_normal(mean, pooled + own * factors.T @ factors).logpdf(x)
+        for mean, factors in zip(statistics.mean, statistics.factors.astype(float), strict=True)
+    )
+    logits, _ = gaussians.logits(x)
+    np.testing.assert_allclose(logits[:, 0] - logits[:, 1], first - second, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_tasks_cannot_matter(seed):
+    rng = np.random.default_rng(seed)
+    groups = [(n % 4, features(n % 4, int(rng.choice([1, 3, 20, 150])), n)) for n in range(7)]
+    shuffled, x = [groups[n] for n in rng.permutation(7)], features(1, 50, 9)
+    first, second = (fitted(*each)[1].logits(x)[0] for each in (groups, shuffled))
+    np.testing.assert_allclose(first, second, atol=0.3)
+    np.testing.assert_array_equal(first.argmax(axis=1), second.argmax(axis=1))
+
+
+def test_more_images_of_a_class_add_to_it():
+    close, x = (1, features(0, 400, 1, shift=0.08)), features(0, 400, 2)
+    alone = recall(fitted((0, x[:4]), close)[1], 0), recall(fitted((0, x), close)[1], 0)
+    pieces = fitted(*((0, piece) for piece in np.split(x, 10)), close)[1]
+    assert alone[0] < alone[1] - 0.03
+    assert recall(pieces, 0) > alone[1] - 0.03
+
+
+def test_new_conditions_are_learned_and_cost_the_old_ones_nothing():
+    groups = [(label, features(label, 100)) for label in range(4)]
+    gaussians = fitted(*groups, (0, features(0, 900, 1, shift=3)))[1]
+    assert (recall(gaussians, 0), recall(gaussians, 0, shift=3), recall(gaussians, 1)) == (1, 1, 1)
+
+
+def test_a_rare_class_and_a_thousand_classes():
+    groups = [(label, features(label, 500 if label < 3 else 5, spacing=2)) for label in range(1000)]
+    gaussians = fitted(*groups)[1]
+    assert min(recall(gaussians, label, spacing=2) for label in (0, 1, 3, 999)) > 0.95
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 16, 40])
+def test_no_single_images_features_are_stored(count):
+    x = features(0, count)
+    statistics = ClassStatistics.fit(0, np.repeat(x, 3, axis=0), MIXING.var(axis=0) * WIDTH)
+    deviations, factors = x - statistics.mean, statistics.factors[0].astype(float)
+    outside = deviations - deviations @ np.linalg.pinv(factors) @ factors
+    usual = np.linalg.norm(features(0, 100) - features(0, 1000, 1).mean(axis=0), axis=1).mean()
+    assert np.linalg.norm(outside, axis=1).min() > 0.2 * usual
+
+
+def test_a_thumbnail_is_the_mean_of_the_area_that_each_pixel_covers():
+    images = np.random.default_rng(0).integers(256, size=(2, 12, 18, 3), dtype=np.uint8)
+    fine = images.repeat(4, axis=1).repeat(5, axis=2).reshape(2, 4, 12, 5, 18, 3)
+    np.testing.assert_array_equal(shrink(images, (4, 5, 3)), np.floor(fine.mean(axis=(2, 4)) + 0.5))
