@@ -23,16 +23,20 @@ def process_left_alone() -> Iterator[None]:
     """Undo what libraries do to the environment within a block, and shield the root logger.
 
     absl and ONNX Runtime give the root logger a handler if it has none, after which the caller's
-    own `logging.basicConfig` would do nothing.
+    own `logging.basicConfig` would do nothing. TensorFlow takes each new task's functions for
+    needless retracing, and that warning is held back.
     """
     before = _library_variables()
     # This handler prints what Python prints when there is none.
     stand_in = None if logging.root.handlers else logging.lastResort or logging.NullHandler()
     if stand_in:
         logging.root.addHandler(stand_in)
+    tensorflow = logging.getLogger("tensorflow")
+    tensorflow.addFilter(quiet := lambda record: "tf.function retracing" not in str(record.msg))
     try:
         yield
     finally:
+        tensorflow.removeFilter(quiet)
         if stand_in:
             logging.root.removeHandler(stand_in)
         if (after := _library_variables()) != before:
