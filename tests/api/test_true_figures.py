@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import tf_lifelong
-from tests.support import contents, photos, sample
+from tests.support import TINY, contents, photos, sample
 from tf_lifelong import ForgettingError, LifelongError
 from tf_lifelong.cli import main
 
@@ -196,17 +196,33 @@ def test_a_classs_only_photo_is_classified_but_cannot_be_redrawn(
         model.generate(1, label="secret")
 
 
-def test_a_class_that_the_generator_copies_is_learned_again_without_it(caplog):
-    """Twenty frames of two scenes are many images, and hide nothing."""
-    rng = np.random.default_rng(0)
-    images, labels = garments(1, 7, per_class=60)
-    scene = np.kron(rng.integers(2, size=(7, 7)) * 200, np.ones((4, 4)))
-    burst = (scene + rng.uniform(0, 6, (30, 28, 28))).astype(np.uint8)
-    source = np.concatenate([images, burst]), np.append(labels, ["burst"] * 30)
-    settings = {"preset": "fast", "training.min_steps": 80, "training.curve_points": 1}
-    model = tf_lifelong.train(source, **settings)
-    assert "burst" in caplog.text
-    assert "burst" not in model.generate(50, seed=0).label
+def with_frames(scenes, frames):
+    """Return two garments and a class `burst`, whose images are frames of a few scenes."""
+    rng, (images, labels) = np.random.default_rng(0), garments(1, 7, per_class=60)
+    patterns = np.kron(rng.integers(2, size=(scenes, 7, 7)) * 200, np.ones((4, 4)))
+    burst = patterns.repeat(frames, axis=0) + rng.uniform(0, 6, (scenes * frames, 28, 28))
+    return np.vstack([images, burst.astype(np.uint8)]), np.append(labels, ["burst"] * len(burst))
+
+
+def test_many_frames_of_one_scene_are_too_few_images_to_draw(caplog):
+    model = tf_lifelong.train(with_frames(scenes=1, frames=30), **TINY)
+    assert "burst (needs 9 more)" in caplog.text
+    assert set(model.generate(50, seed=0).label) == set(model.catalog.classes) - {"burst"}
+
+
+def test_a_class_that_the_generator_copies_is_learned_again_without_it(caplog, monkeypatch):
+    source, generate = with_frames(scenes=20, frames=1), tf_lifelong.Model.generate_pairs
+
+    def copying(model, pairs, rng):
+        drawn = generate(model, pairs, rng)
+        copies = drawn.label == "burst"
+        drawn.x[copies] = np.resize(source[0][-20:], drawn.x[copies].shape)
+        return drawn
+
+    monkeypatch.setattr(tf_lifelong.Model, "generate_pairs", copying)
+    model = tf_lifelong.train(source, **TINY)
+    assert "drew near copies of the images of burst" in caplog.text
+    assert set(model.generate(50, seed=0).label) == set(model.catalog.classes) - {"burst"}
 
 
 def test_mislabelled_files_are_named_and_never_stored(tiny_backbone, tmp_path):

@@ -14,6 +14,8 @@ COPY_RATIO = 0.5
 MIN_HELD_OUT = 20
 MAX_HELD_OUT = 200
 
+_SAME_SCENE = 0.2
+"""Of an image's contrast. That is a correlation of 0.98."""
 _BLOCK_IMAGES = 2048
 _BLOCK_VALUES = 2**21
 
@@ -42,6 +44,23 @@ def near_copies(
     threshold = COPY_RATIO * (np.median(unseen) if len(unseen) >= MIN_HELD_OUT else 1.0)
     usual = float(np.mean(unseen < threshold)) if len(unseen) >= MIN_HELD_OUT else 0.0
     return _relative_distances(generated, train) < threshold, usual
+
+
+def count_scenes(images: Split, enough: int) -> int:
+    """Return how many images are unlike each other, or `enough` if there are that many.
+
+    Two images show one scene if they differ by little beside their own contrast, as the frames of
+    a burst do, or one photo that was saved twice.
+    """
+    scenes = np.zeros((0, math.prod(images.store.shape[1:])), np.float32)
+    for start in range(0, len(images), enough):
+        for image in images.images(slice(start, start + enough)):
+            contrast = np.linalg.norm(image - image.mean(axis=(0, 1)))
+            if (np.linalg.norm(scenes - image.ravel(), axis=1) > _SAME_SCENE * contrast).all():
+                scenes = np.vstack([scenes, image.ravel()])
+            if len(scenes) == enough:
+                return enough
+    return len(scenes)
 
 
 def _relative_distances(queries: np.ndarray, train: Split) -> np.ndarray:

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tf_lifelong.config import Config
 from tf_lifelong.data.task import UNLABELLED, Task
 from tf_lifelong.methods.shared.stages import Stage
+from tf_lifelong.metrics.copies import count_scenes
 from tf_lifelong.model.catalog import FEWEST_TO_DRAW
 from tf_lifelong.model.membership import TrainingFilter
 from tf_lifelong.model.model import Model
@@ -84,13 +83,17 @@ class TaskState:
 def too_small_to_hide(task: Task) -> dict[str, int]:
     """Return the classes that a generator could only copy, and how many more images each needs.
 
-    A task without labels counts as one class, "". In a partly labelled one, each class is credited
-    with an even share of the unlabelled images.
+    Frames of one scene count once. A task without labels counts as one class, "". In a partly
+    labelled one, each class is credited with an even share of the unlabelled images.
     """
-    digests, labels = task.train.digests(), task.train.labels
-    unlabelled = len(np.unique(digests[labels == UNLABELLED]))
+    train, classes = task.train, max(1, len(task.class_names))
+
+    def scenes(label: int, enough: int) -> int:
+        return count_scenes(train.subset(train.labels == label), enough)
+
+    unlabelled = scenes(UNLABELLED, FEWEST_TO_DRAW * classes) // classes
     counts = {
-        name: len(np.unique(digests[labels == label])) + unlabelled // len(task.class_names)
+        name: scenes(label, FEWEST_TO_DRAW) + unlabelled
         for label, name in enumerate(task.class_names)
     } or {"": unlabelled}
     return {name: FEWEST_TO_DRAW - n for name, n in counts.items() if n < FEWEST_TO_DRAW}
