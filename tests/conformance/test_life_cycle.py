@@ -33,6 +33,7 @@ SETTINGS = TINY | {
     "ewc.samples": 2,
     "progress": False,
 }
+PHOTOS = {"model.modulated": [8, 8], "photo.outline_steps": 0}
 LAST_CHECKPOINT = 5
 
 DRAWING = {"encoder", "generator", "critic", "prior", "statistics"}
@@ -60,6 +61,7 @@ CASES = {
     "gan-replay": Case(WITHOUT_BACKBONE - {"encoder"}, {"method": "gan-replay"}),
     "joint": Case(WITHOUT_BACKBONE, {"method": "joint", "wake.weight": 0}),
     "backbone and generator": Case(DRAWING | {"backbone"}, labels=8, merged=True),
+    "photo generator": Case(DRAWING | {"backbone"}, PHOTOS, small_class=True, merged=True),
     "backbone alone": Case({"backbone", "statistics"}, {"generator": False}, small_class=True),
 }
 
@@ -109,6 +111,7 @@ def trained(request, tiny_backbone, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_and_copy)
+        patch.setattr("tf_lifelong.backbones.resnet.pretrained_stages", dict)  # Random weights.
         model = tf_lifelong.train(*sources, out=run, **settings)
     if not model.network_parts:  # Without gradients, a run resumes from its last version.
         shutil.copytree(run / "models/1", interrupted / "models/1")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ from tf_lifelong.model.model import Model, Suspect
 from tf_lifelong.store.files import write_text
 from tf_lifelong.store.run import Run
 from tf_lifelong.training.checkpoint import holds_format_1
-from tf_lifelong.training.choice import choose_backbone
+from tf_lifelong.training.choice import choose_backbone, frozen_weights
 from tf_lifelong.training.session import Session, join_workers, open_session
 
 if TYPE_CHECKING:
@@ -67,8 +68,11 @@ def train(
     backbone, chosen = _backbone(resolved, opened, run, stored), resolved.backbone
     if chosen == "auto":
         chosen = backbone.record.name if backbone else "none"
-    found = {"tasks": resolved.tasks, "shape": resolved.shape, "backbone": chosen}
+    found: dict[str, Any] = {"tasks": resolved.tasks, "shape": resolved.shape, "backbone": chosen}
+    if resolved.photo.enabled is None:
+        found["photo.enabled"] = _draws_photos(resolved, backbone, stored)
     resolved = configuration.resolve(*layers, found)
+    frozen = {} if stored else frozen_weights(resolved)
     assert resolved.shape is not None
     preprocessing = Preprocessing(
         backbone.shape if backbone else resolved.shape, resolved.data.background
@@ -83,6 +87,7 @@ def train(
 
     with open_session(resolved, run, progress, strategy) as session:
         model = Model.untrained(session.config, planned_tasks[0].preprocessing, backbone)
+        model = replace(model, weights=frozen)
         if run and run.versions():
             model = _continued(run, session.config, backbone, planned_tasks)
             if model.version < run.versions()[-1] or len(model.records) > len(planned_tasks):
@@ -123,6 +128,13 @@ def _backbone(
     if run and config.backbone == "auto" and config.generator and holds_format_1(run.checkpoint):
         return None
     return choose_backbone(config, sources)
+
+
+def _draws_photos(config: Config, backbone: Backbone | None, stored: Model | None) -> bool:
+    """Whoever gives a backbone as a folder may have no network, which the photo critic needs."""
+    if stored:
+        return bool(stored.config.photo.enabled)
+    return config.generator and backbone is not None and backbone.record.revision is not None
 
 
 def _open(

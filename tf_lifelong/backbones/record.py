@@ -14,11 +14,11 @@ from tf_lifelong.errors import LifelongError
 logger = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 _HUB = "hf://"
 _TRANSFORMERS = ("dinov2", "dinov2_with_registers", "vit")
 _TIMM = ("resnet", "densenet", "mobilenetv3")
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _USUAL_SIDE = 224
 
 
@@ -197,6 +197,6 @@ def _normalisation(folder: Path, config: Mapping[str, Any]) -> Mapping[str, Any]
     given = config.get("pretrained_cfg", {})
     if (folder / PREPROCESSOR).exists():
         given = {k.removeprefix("image_"): v for k, v in _read_json(folder / PREPROCESSOR).items()}
-    halves = dict.fromkeys(_IMAGENET, (0.5, 0.5, 0.5))
-    usual = halves if config.get("model_type") == "vit" else _IMAGENET
+    halves = dict.fromkeys(IMAGENET, (0.5, 0.5, 0.5))
+    usual = halves if config.get("model_type") == "vit" else IMAGENET
     return {key: given.get(key, value) for key, value in usual.items()}

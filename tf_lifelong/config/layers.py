@@ -20,7 +20,15 @@ _PER_SOURCE_DEFAULTS: Layer = {
     "gate": Gate().model_dump(),
 }
 """What was chosen for one source or one update, and must not carry over to the next."""
-_FIXED = ("method", "backbone", "backbone_size", "generator", "shape", "data.background")
+_FIXED = (
+    "method",
+    "backbone",
+    "backbone_size",
+    "generator",
+    "shape",
+    "data.background",
+    "photo.enabled",
+)
 
 
 def resolve(*layers: Layer) -> Config:
@@ -35,7 +43,8 @@ def amend(stored: Config, changes: Layer) -> Config:
     layers: list[Layer] = [stored.model_dump(), _PER_SOURCE_DEFAULTS]
     if "preset" in changes:
         # A preset's networks cannot replace the trained ones, so only its budget applies.
-        preset = resolve({"preset": changes["preset"], "method": stored.method})
+        kind = {"method": stored.method, "photo.enabled": stored.photo.enabled}
+        preset = resolve({"preset": changes["preset"], **kind})
         budget = preset.training.model_dump(include={"epochs", "min_steps", "max_steps"})
         layers.append({"training": budget})
     amended = _validate(_merge([*layers, changes]))
@@ -68,6 +77,8 @@ def _bundled_layers(chosen: Config) -> list[Layer]:
     layers = [bundled["presets"][chosen.preset]]
     if set(chosen.labels or ()) == {0}:
         layers.append(bundled["without_labels"][chosen.preset])
+    if chosen.photo.enabled and chosen.method in bundled["photos"]["methods"]:
+        layers += [bundled["photos"]["always"], bundled["photos"][chosen.preset]]
     methods = {name: {} for name in _method_files()} | bundled["methods"]
     if chosen.method not in methods:
         choices = ", ".join(map(repr, sorted(methods)))

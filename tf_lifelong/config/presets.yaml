@@ -36,6 +36,24 @@ without_labels:
   best:
     dream: {kl_weight: 0.05}
 
+# With `photo.enabled`. A step costs several times as much, so batches are small.
+photos:
+  methods: [vaegan, triplet, joint]
+  always:
+    model: {latent: 32, hidden: 256, encoder: {fine: [], coarse: [32]}, modulated: [128, 128, 64, 32]}
+    training: {batch: 32, learning_rate: 0.002}
+    replay: {share: 0.5, anchor: 5}
+    dream: {kl_weight: 1.5}
+    wake: {share: 0.5, weight: 0.1}
+  fast:
+    model: {modulated: [64, 64, 32, 16]}
+    training: {epochs: 5, min_steps: 100, max_steps: 400}
+  standard:
+    training: {epochs: 22, min_steps: 300, max_steps: 1800}
+  best:
+    model: {latent: 64, modulated: [192, 128, 128, 64, 32]}
+    training: {epochs: 60, min_steps: 1500, max_steps: 20000}
+
 methods:
   vaegan: {}
   joint: {joint: true}

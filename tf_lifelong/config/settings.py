@@ -106,6 +106,9 @@ class Architecture(Section):
     classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
+    modulated: Annotated[Layers, Field(max_length=6)] = ()
+    """The channels of the generator for photos, from its coarsest grid to its finest. If given, it
+    and a critic on a frozen ResNet-18 take the place of `generator` and `critic`."""
     encodes: bool = True
     """Have an encoder, which gives z. A GAN has none."""
     class_input: bool = True
@@ -228,7 +231,7 @@ class Classifier(Section):
 
 
 class Wake(Section):
-    """The WGAN-GP phase (eq. 15)."""
+    """The adversarial phase (eq. 15). For photos, only `share` and `weight` apply."""
 
     every: PositiveInt = 3
     """Wake on every n-th step."""
@@ -242,6 +245,17 @@ class Wake(Section):
     """Draw z for new images from their posterior, or from N(0, I)."""
     shared_optimizer: bool = True
     """Move the generator with the dream phase's optimiser, so that `weight` sets the balance."""
+
+
+class Photo(Section):
+    """Drawing photos, with `model.modulated`."""
+
+    enabled: bool | None = None
+    """Take the preset's settings for photos. If unset, wherever the backbone comes from the Hub."""
+    feature_weight: NonNegativeFloat = 0.125
+    """The weight, for each pixel value, of the error in the critic's frozen features."""
+    outline_steps: Annotated[int, Field(ge=0, le=1_000_000)] = 100
+    """Steps on the pixels alone, in the first task. A critic from the start leaves z unused."""
 
 
 class Triplet(Section):
@@ -315,6 +329,7 @@ class Config(Section):
     dream: Dream = Dream()
     classifier: Classifier = Classifier()
     wake: Wake = Wake()
+    photo: Photo = Photo()
     triplet: Triplet = Triplet()
     ewc: Ewc = Ewc()
     gate: Gate = Gate()
@@ -334,13 +349,18 @@ class Config(Section):
         data_choices = ("tasks", "split", "dirichlet", "labels", "classes", "joint", "data")
         parts = ("backbone", "backbone_size", "generator")  # A model's parts speak for themselves.
         ignored = dict.fromkeys((*data_choices, *parts, "preset", "gate"), True)
-        within = {"training": {"checkpoint_seconds"}, "model": {"encodes"}}
-        return self.model_dump(exclude={**ignored, **within})
+        within = {"training": {"checkpoint_seconds"}, "model": {"encodes"}, "photo": {"enabled"}}
+        if not self.model.modulated:
+            within["model"].add("modulated")
+            ignored["photo"] = True
+        return self.model_dump(exclude={**within, **ignored})
 
     @model_validator(mode="after")
     def _check_scenario(self) -> Self:
         if self.dirichlet and not self.split:
             raise ValueError("dirichlet needs split, the number of tasks")
+        if self.model.modulated and not self.model.encodes:
+            raise ValueError("the generator for photos needs an encoder")
         if self.backbone == "none" and not self.generator:
             raise ValueError(
                 "without a backbone, the model needs its generator to keep old classes"

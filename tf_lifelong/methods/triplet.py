@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_lifelong.methods.shared.batch import Batch
 from tf_lifelong.methods.shared.dream import autoencode
 from tf_lifelong.methods.shared.noise import Noise
+from tf_lifelong.methods.shared.photo_wake import critic_weights, judge
 from tf_lifelong.methods.shared.separation import common_layer, separate
 from tf_lifelong.methods.shared.stages import ParameterGroup, Stage, Terms, Update
 from tf_lifelong.methods.vae_replay import Vae
@@ -25,14 +26,16 @@ class TripletPartitioning(Vae):
         )
         learning_steps = max(1, context.budget.steps - partition_steps)
         front, back = context.networks.generator.cut(common_layer(context))
+        momentum = self.generator.momentum
         decoder = [
-            ParameterGroup("front", variables_of(front), rate=self.front_rate),
-            ParameterGroup("back", variables_of(back)),
+            ParameterGroup("front", variables_of(front), momentum, rate=self.front_rate),
+            ParameterGroup("back", variables_of(back), momentum),
+            *critic_weights(context),
         ]
         # The encoder is frozen from here on, so the prior fitted to its codes stays valid.
         partition = Update("partition", self.partition_loss, decoder)
         return [
-            Stage("learning", learning_steps, [self.dream()], context.fit_prior),
+            *self.learning(learning_steps, [self.dream()]),
             Stage("partitioning", partition_steps, [partition]),
         ]
 
@@ -42,8 +45,9 @@ class TripletPartitioning(Vae):
 
     def partition_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Reconstruct the task and the previous decoder's output, and separate the classes."""
-        reconstruction = autoencode(self.context, batch, noise).terms["reconstruction"]
-        return {"reconstruction": reconstruction} | separate(self.context, noise)
+        dream = autoencode(self.context, batch, noise)
+        terms = {"reconstruction": dream.terms["reconstruction"]}
+        return terms | judge(self.context, batch, dream.redrawn) | separate(self.context, noise)
 
 
 METHOD = TripletPartitioning

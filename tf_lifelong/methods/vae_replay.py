@@ -9,8 +9,10 @@ from tf_lifelong.methods.shared.batch import Batch
 from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.methods.shared.dream import autoencode
 from tf_lifelong.methods.shared.noise import Noise
+from tf_lifelong.methods.shared.photo_wake import critic_weights, judge
 from tf_lifelong.methods.shared.stages import Method, ParameterGroup, Stage, Terms, Update
 from tf_lifelong.methods.shared.supervision import classifier_weights, supervise
+from tf_lifelong.methods.shared.wake import ADVERSARIAL_MOMENTUM
 from tf_lifelong.model.networks import variables_of
 from tf_lifelong.model.parts import CLASSIFIER
 
@@ -21,25 +23,37 @@ class Vae(Method):
     def __init__(self, context: TaskContext) -> None:
         super().__init__(context)
         networks = context.networks
-        self.generator = ParameterGroup("generator", variables_of([networks.generator]))
+        momentum = ADVERSARIAL_MOMENTUM if critic_weights(context) else ParameterGroup.momentum
+        self.generator = ParameterGroup("generator", variables_of([networks.generator]), momentum)
         self.encoder = ParameterGroup("encoder", variables_of([networks.encoder]))
         self.groups = [self.generator, self.encoder]
         if CLASSIFIER in networks:
             self.groups.append(classifier_weights(context))
 
     def stages(self) -> Sequence[Stage]:
-        return [
-            Stage("learning", self.context.budget.steps, [self.dream()], self.context.fit_prior)
-        ]
+        return self.learning(self.context.budget.steps, [self.dream()])
+
+    def learning(self, steps: int, updates: Sequence[Update]) -> list[Stage]:
+        """Return the stage that learns the task. A new generator first learns photos in outline."""
+        config, stages = self.context.config, []
+        if config.model.modulated and config.photo.outline_steps and not self.context.budget.replay:
+            outline = Update("outline", self.outline_loss, [self.generator, self.encoder])
+            stages.append(Stage("outline", min(steps, config.photo.outline_steps), [outline]))
+        return [*stages, Stage("learning", steps, updates, self.context.fit_prior)]
 
     def dream(self) -> Update:
         """Return the update of the generator and the inference networks."""
-        return Update("dream", self.dream_loss, self.groups)
+        return Update("dream", self.dream_loss, self.groups + critic_weights(self.context))
+
+    def outline_loss(self, batch: Batch, noise: Noise) -> Terms:
+        """The bound on the pixels alone."""
+        return autoencode(self.context, batch, noise).terms
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""
         dream = autoencode(self.context, batch, noise)
-        return dream.terms | supervise(self.context, batch, dream, noise)
+        terms = dream.terms | judge(self.context, batch, dream.redrawn)
+        return terms | supervise(self.context, batch, dream, noise)
 
 
 METHOD = Vae

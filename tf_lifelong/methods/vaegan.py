@@ -14,10 +14,10 @@ class LifelongVaegan(Vae):
     """A VAE with replay whose generator also answers to a critic."""
 
     def stages(self) -> Sequence[Stage]:
-        updates = [self.dream()]
-        if self.context.config.wake.weight:
+        config, updates = self.context.config, [self.dream()]
+        if config.wake.weight and not config.model.modulated:
             updates += Wake(self.context).updates(self.generator)
-        return [Stage("learning", self.context.budget.steps, updates, self.context.fit_prior)]
+        return self.learning(self.context.budget.steps, updates)
 
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         return super().dream_loss(batch, noise) | separate(self.context, noise)

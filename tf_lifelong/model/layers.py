@@ -31,18 +31,20 @@ def first_columns(logits: tf.Tensor, count: int) -> tf.Tensor:
     return tf.slice(logits, [0, 0], [-1, count])
 
 
-def _flatten(x: tf.Tensor) -> tf.Tensor:
+def flatten(x: tf.Tensor) -> tf.Tensor:
+    """Return a vector for each row."""
     return tf.reshape(x, (-1, math.prod(x.shape[1:])))
 
 
-def _convolutions(widths: tuple[int, ...], name: str, dtype: str) -> list[layers.Layer]:
+def convolutions(widths: tuple[int, ...], name: str, dtype: str) -> list[layers.Layer]:
+    """Return numbered 3 × 3 convolutions."""
     return [
         layers.Conv2D(width, 3, padding="same", name=f"{name}{index}", dtype=dtype)
         for index, width in enumerate(widths)
     ]
 
 
-class _Composite(keras.Model):
+class Composite(keras.Model):
     """A model that has no weights of its own."""
 
     def build(self, input_shape: Shape) -> None:
@@ -92,7 +94,7 @@ class Head(_Table):
         return first_columns(logits, self.count) + self.bias
 
 
-class Trunk(_Composite):
+class Trunk(Composite):
     """Turns images into features."""
 
     def __init__(
@@ -103,8 +105,8 @@ class Trunk(_Composite):
         self.patch = cell // 2 if widths.fine else cell
         self.margins = tuple(-side % cell for side in shape[:2])
         self.activation = tf.nn.leaky_relu if leaky else tf.nn.relu
-        self.fine = _convolutions(widths.fine, "fine", dtype)
-        self.coarse = _convolutions(widths.coarse, "coarse", dtype)
+        self.fine = convolutions(widths.fine, "fine", dtype)
+        self.coarse = convolutions(widths.coarse, "coarse", dtype)
         self.dense = layers.Dense(hidden, name="dense", dtype=dtype)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
@@ -119,7 +121,7 @@ class Trunk(_Composite):
             x = self.activation(x)
         for convolution in self.coarse:
             x = self.activation(convolution(x))
-        return self.activation(self.dense(_flatten(x)))
+        return self.activation(self.dense(flatten(x)))
 
     def _fold(self, x: tf.Tensor) -> tf.Tensor:
         if any(self.margins):
@@ -127,7 +129,7 @@ class Trunk(_Composite):
         return tf.nn.space_to_depth(x, self.patch)
 
 
-class Encoder(_Composite):
+class Encoder(Composite):
     """The mean and the standard deviation of q(z|x)."""
 
     def __init__(self, plan: Architecture, shape: Shape, dtype: str) -> None:
@@ -150,7 +152,7 @@ class ClassifierOutput(NamedTuple):
     features: tf.Tensor
 
 
-class Classifier(_Composite):
+class Classifier(Composite):
     """The logits of q(c|x), and of q(a|x) or q(a|z)."""
 
     def __init__(
@@ -170,7 +172,7 @@ class Classifier(_Composite):
         return ClassifierOutput(self.class_head(features), self.task_head(task_features), features)
 
 
-class Conditioning(_Composite):
+class Conditioning(Composite):
     """The sum of an embedding of the class and one of the task."""
 
     def __init__(self, classes: int, tasks: int, width: int, dtype: str) -> None:
@@ -182,42 +184,59 @@ class Conditioning(_Composite):
         return self.classes(c) + self.tasks(a)
 
 
-class Generator(_Composite):
-    """G(z, c, a), as the logits of the pixels."""
+class Generator(Composite):
+    """G(z, c, a), as the logits of the pixels. A subclass lays out the `stack` and runs it."""
+
+    stack: list[layers.Layer]
+    patch: int
+    """The side of the patch of pixels that the last layer gives for each cell."""
 
     def __init__(
         self, plan: Architecture, shape: Shape, classes: int, tasks: int, dtype: str
     ) -> None:
         super().__init__(name="generator", dtype=dtype)
-        self.height, self.width, channels = shape
-        cell, (first, *coarse), fine = _cell_size(shape), plan.generator.coarse, plan.generator.fine
-        self.patch = cell // 2 if fine else cell
-        self.grid = (*(math.ceil(side / cell) for side in shape[:2]), first)
+        self.height, self.width, _ = shape
         self.conditioning = Conditioning(classes * plan.class_input, tasks, plan.hidden, dtype)
-        # The first fine layer is computed on the coarse grid, four cells at a time.
-        widths = (*coarse, *(4 * width for width in fine[:1]), *fine[1:], self.patch**2 * channels)
-        self.unfold_after = 2 + len(coarse) if fine else None
-        self.stack = [
-            layers.Dense(plan.hidden, name="entry", dtype=dtype),
-            layers.Dense(math.prod(self.grid), name="spread", dtype=dtype),
-            *_convolutions(widths, "convolution", dtype),
-        ]
 
     def call(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
-        logits = tf.nn.depth_to_space(self.stack[-1](self._run(z, c, a, -1)), self.patch)
+        logits = tf.nn.depth_to_space(self.stack[-1](self.run(z, c, a, -1)), self.patch)
         if logits.shape[1:3] != (self.height, self.width):
             logits = logits[:, : self.height, : self.width]
         return tf.cast(logits, tf.float32)
 
     def common(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
         """Return the common latent space: the flattened output of the first `depth` layers."""
-        return tf.cast(_flatten(self._run(z, c, a, depth)), tf.float32)
+        return tf.cast(flatten(self.run(z, c, a, depth)), tf.float32)
 
     def cut(self, depth: int) -> tuple[list[layers.Layer], list[layers.Layer]]:
         """Return the layers in front of the common latent space, and those behind it."""
         return [self.conditioning, *self.stack[:depth]], list(self.stack[depth:])
 
-    def _run(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
+    def run(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
+        """Return the output of the first `depth` layers."""
+        raise NotImplementedError
+
+
+class GridGenerator(Generator):
+    """Dense layers fill the coarse grid, and a few convolutions finish the image."""
+
+    def __init__(
+        self, plan: Architecture, shape: Shape, classes: int, tasks: int, dtype: str
+    ) -> None:
+        super().__init__(plan, shape, classes, tasks, dtype)
+        cell, (first, *coarse), fine = _cell_size(shape), plan.generator.coarse, plan.generator.fine
+        self.patch = cell // 2 if fine else cell
+        self.grid = (*(math.ceil(side / cell) for side in shape[:2]), first)
+        # The first fine layer is computed on the coarse grid, four cells at a time.
+        widths = (*coarse, *(4 * width for width in fine[:1]), *fine[1:], self.patch**2 * shape[2])
+        self.unfold_after = 2 + len(coarse) if fine else None
+        self.stack = [
+            layers.Dense(plan.hidden, name="entry", dtype=dtype),
+            layers.Dense(math.prod(self.grid), name="spread", dtype=dtype),
+            *convolutions(widths, "convolution", dtype),
+        ]
+
+    def run(self, z: tf.Tensor, c: tf.Tensor, a: tf.Tensor, depth: int) -> tf.Tensor:
         entry, *rest = self.stack[:depth]
         x = tf.nn.relu(entry(z) + self.conditioning(c, a))
         for index, layer in enumerate(rest, start=1):
@@ -229,7 +248,7 @@ class Generator(_Composite):
         return x
 
 
-class Critic(_Composite):
+class Critic(Composite):
     """D(x, c, a), conditioned by projection. It has no normalisation, which would make the
     gradient penalty of one image depend on the others."""
 

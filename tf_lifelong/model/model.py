@@ -122,12 +122,14 @@ class Model:
         return f"e{checksum({}, part('classifier/trunk', self.weights))[:16]}"
 
     def networks(self, policy: str = "float32") -> "Networks":
-        """Return a new copy of the networks that computes under a Keras dtype policy."""
+        """Return a new copy of all networks but the critic, under a Keras dtype policy."""
         with process_left_alone():
             from tf_lifelong.model.networks import Networks
 
         sizes = self.config.model, self.drawn_shape, self.catalog
-        return Networks(*sizes, policy, self.network_parts).assign(self.weights)
+        return Networks(*sizes, policy, set(self.network_parts) - {parts.CRITIC}).assign(
+            self.weights
+        )
 
     @cached_property
     def _networks(self) -> "Networks":

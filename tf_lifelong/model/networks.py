@@ -11,11 +11,14 @@ import tensorflow as tf
 from tf_lifelong.config.settings import Architecture
 from tf_lifelong.images import Shape
 from tf_lifelong.model.catalog import Catalog
-from tf_lifelong.model.layers import Classifier, Critic, Encoder, Generator
+from tf_lifelong.model.layers import Classifier, Critic, Encoder, Generator, GridGenerator
 from tf_lifelong.model.parts import CLASSIFIER, CRITIC, ENCODER, GENERATOR, require_parts
+from tf_lifelong.model.photo_layers import FeatureCritic, ModulatedGenerator
 from tf_lifelong.store.format import Arrays
 
 Variables = dict[str, tf.Variable]
+
+_STYLE_GAIN = 0.1
 
 
 class Networks:
@@ -39,8 +42,8 @@ class Networks:
         recipes = {
             ENCODER: (Encoder, (plan, shape, policy), (images,)),
             CLASSIFIER: (Classifier, sizes, (images, z)),
-            GENERATOR: (Generator, sizes, (z, c, a)),
-            CRITIC: (Critic, sizes, (images, c, a)),
+            GENERATOR: (ModulatedGenerator if plan.modulated else GridGenerator, sizes, (z, c, a)),
+            CRITIC: (FeatureCritic if plan.modulated else Critic, sizes, (images, c, a)),
         }
         self._parts: dict[str, keras.Model] = {}
         for part, (kind, arguments, inputs) in recipes.items():
@@ -70,7 +73,7 @@ class Networks:
         return self[GENERATOR]
 
     @property
-    def critic(self) -> Critic:
+    def critic(self) -> Critic | FeatureCritic:
         return self[CRITIC]
 
     def one_hot(self, slot: tf.Tensor, task_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -110,7 +113,8 @@ def _one_hot(ids: tf.Tensor, count: int) -> tf.Tensor:
 
 def _initial(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     if name.endswith("kernel"):
-        return rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]))
+        kernel = rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]))
+        return kernel * (_STYLE_GAIN if name.endswith("style/kernel") else 1)
     if name.startswith("generator/conditioning"):
         return 0.5 * rng.standard_normal(shape, np.float32)
     return np.zeros(shape)

@@ -7,6 +7,8 @@ from tf_lifelong.errors import LifelongError
 
 BACKBONE, STATISTICS, CLASSIFIER = "backbone", "statistics", "classifier"
 ENCODER, GENERATOR, PRIOR, CRITIC = "encoder", "generator", "prior", "critic"
+FROZEN_WEIGHTS = "critic/resnet/"
+"""How the names of the photo critic's pretrained weights begin."""
 
 _NO_GENERATOR = "it was trained with --no-generator, so it only classifies and embeds"
 _WHY_MISSING = {

@@ -15,6 +15,7 @@ from tf_lifelong.images import Preprocessing, Shape
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.extraction import FeatureExtractor
 from tf_lifelong.model.head import GaussianHead, PooledCovariance
+from tf_lifelong.model.parts import FROZEN_WEIGHTS
 from tf_lifelong.model.statistics_fitting import fit_task
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,15 @@ def choose_backbone(config: Config, sources: Sequence[Source]) -> Backbone | Non
         reason,
     )
     return Backbone.fetch(DEFAULT_BACKBONE, config.backbone_size) if wanted else None
+
+
+def frozen_weights(config: Config) -> dict[str, np.ndarray]:
+    """Return the pretrained weights that a new model's networks start with."""
+    if not (config.generator and config.model.modulated):
+        return {}
+    from tf_lifelong.backbones import resnet
+
+    return {FROZEN_WEIGHTS + name: array for name, array in resnet.pretrained_stages().items()}
 
 
 def _decide(config: Config, sources: Sequence[Source]) -> tuple[bool, str]:

@@ -65,11 +65,16 @@ class Step:
         return self._context.batch(images, class_ids, progress, self._noise("batch", step))
 
     def _descend(self, update: Update, step: tf.Tensor, batch: Batch) -> Terms:
-        variables = {k: v for weights in update.weights for k, v in weights.variables.items()}
-        with tf.GradientTape() as tape:
+        owned = {weights.own_term for weights in update.weights}
+        with tf.GradientTape(persistent=len(owned) > 1) as tape:
             terms = update.loss(batch, self._noise(update.name, step))
-            loss = tf.add_n(list(terms.values()))
-        gradients = {k: g for k, g in tape.gradient(loss, variables).items() if g is not None}
+            common = tf.add_n([term for name, term in terms.items() if name not in owned])
+        gradients: dict[str, tf.Tensor] = {}
+        for own in dict.fromkeys(weights.own_term for weights in update.weights):
+            groups = (weights for weights in update.weights if weights.own_term == own)
+            variables = {k: v for weights in groups for k, v in weights.variables.items()}
+            found = tape.gradient(terms[own] if own else common, variables)
+            gradients |= {k: g for k, g in found.items() if g is not None}
         if replica_count() > 1:
             replicas = tf.distribute.get_replica_context()
             gradients, terms = replicas.all_reduce(tf.distribute.ReduceOp.MEAN, (gradients, terms))

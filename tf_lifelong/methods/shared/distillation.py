@@ -19,7 +19,7 @@ from tf_lifelong.methods.shared.stages import ParameterGroup, Stage, Terms, Upda
 from tf_lifelong.methods.shared.supervision import refocus
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.networks import Networks, variables_of
-from tf_lifelong.model.parts import CLASSIFIER, CRITIC, ENCODER
+from tf_lifelong.model.parts import CLASSIFIER, CRITIC, ENCODER, FROZEN_WEIGHTS
 
 _STEPS_PER_LEAST = 6
 """The budget, as a multiple of the fewest steps that a task gets."""
@@ -36,9 +36,9 @@ class Distillation:
         """Sets this run's noise apart from that of any task."""
         self.teacher = teacher.networks(policy)
         sizes = self.config.model, teacher.drawn_shape, self.catalog
-        self.networks = Networks(*sizes, policy, teacher.network_parts).inherit(
-            {}, self.config.seed
-        )
+        frozen = {k: v for k, v in teacher.weights.items() if k.startswith(FROZEN_WEIGHTS)}
+        self.networks = Networks(*sizes, policy, teacher.network_parts)
+        self.networks.inherit(frozen, self.config.seed)
         self._augmenter = Augmenter(self.config.classifier.shift)
 
     def stages(self) -> list[Stage]:

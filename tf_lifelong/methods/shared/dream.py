@@ -20,6 +20,8 @@ class DreamOutput(NamedTuple):
     z: tf.Tensor
     """Of the real rows, as are the reconstructions."""
     replay_z: tf.Tensor
+    redrawn: tf.Tensor
+    """The reconstructed images again, with their gradient."""
 
 
 def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
@@ -55,13 +57,12 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
         "reconstruction": tf.reduce_mean(weights * losses.reconstruction(rows.images, logits)),
         "kl": tf.reduce_mean(weights * kl),
     }
-    redrawn = real._replace(images=tf.sigmoid(logits[:real_rows]))
+    shown = redrawn = tf.sigmoid(logits[:real_rows])
     if tf.is_tensor(drawable := context.drawable(real)):
         # The classifier has to learn a withheld class from its real images.
-        shown = tf.where(tf.reshape(drawable, (-1, 1, 1, 1)) > 0, redrawn.images, real.images)
-        redrawn = real._replace(images=shown)
-    redrawn = tf.nest.map_structure(tf.stop_gradient, redrawn)
-    return DreamOutput(terms, redrawn, z[:real_rows], z[real_rows:])
+        shown = tf.where(tf.reshape(drawable, (-1, 1, 1, 1)) > 0, redrawn, real.images)
+    reconstructions = tf.nest.map_structure(tf.stop_gradient, real._replace(images=shown))
+    return DreamOutput(terms, reconstructions, z[:real_rows], z[real_rows:], redrawn)
 
 
 def _row_weights(context: TaskContext) -> tf.Tensor:

@@ -87,6 +87,16 @@ def wasserstein_generator(fake_scores: tf.Tensor) -> tf.Tensor:
     return -fake_scores
 
 
+def hinge_critic(data_scores: tf.Tensor, fake_scores: tf.Tensor) -> tf.Tensor:
+    """The hinge form of eq. 3, over each image's cells. It needs no gradient penalty."""
+    return tf.reduce_mean(tf.nn.relu(1 - data_scores) + tf.nn.relu(1 + fake_scores), axis=1)
+
+
+def feature_error(features: tf.Tensor, redrawn_features: tf.Tensor) -> tf.Tensor:
+    """The mean squared error over a grid of features (Johnson et al., 2016)."""
+    return tf.reduce_mean(tf.math.squared_difference(redrawn_features, features), axis=(1, 2, 3))
+
+
 def gradient_penalty(
     critic: Callable[[tf.Tensor], tf.Tensor], data: tf.Tensor, fakes: tf.Tensor, mix: tf.Tensor
 ) -> tf.Tensor:

@@ -36,6 +36,9 @@ class ParameterGroup:
     """The share of its distance from `origin` that a kernel loses in a step, in learning rates."""
     origin: Arrays = field(default_factory=dict)
     """Where the kernels decay to. One that is not here decays to zero."""
+    own_term: str | None = None
+    """The one term that moves these weights, and moves no others. A critic can so share a pass
+    with its rival."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tf_lifelong.methods.shared.noise import Noise
 from tf_lifelong.methods.shared.stages import ParameterGroup, Terms, Update
 from tf_lifelong.model.networks import variables_of
 
-_ADVERSARIAL_MOMENTUM = 0.5
+ADVERSARIAL_MOMENTUM = 0.5
 
 
 class Wake:
@@ -22,9 +22,9 @@ class Wake:
     def updates(self, generator: ParameterGroup) -> list[Update]:
         """Return both updates, given the generator's weights as the dream phase moves them."""
         variables = variables_of([self.networks.critic])
-        critic = ParameterGroup("critic", variables, _ADVERSARIAL_MOMENTUM, discriminative=True)
+        critic = ParameterGroup("critic", variables, ADVERSARIAL_MOMENTUM, discriminative=True)
         if not self.settings.shared_optimizer:
-            generator = ParameterGroup("adversary", generator.variables, _ADVERSARIAL_MOMENTUM)
+            generator = ParameterGroup("adversary", generator.variables, ADVERSARIAL_MOMENTUM)
         return [
             Update("critic", self.critic_loss, [critic], self.settings.every),
             Update("wake", self.generator_loss, [generator], self.settings.every),
