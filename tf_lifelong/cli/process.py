@@ -1,5 +1,6 @@
 """Tuning of the whole process, which only the command line may do: it owns its process."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -21,6 +22,7 @@ def tune_process(*, training: bool) -> None:
     """Make TensorFlow start quickly and quietly, if a command turns out to need it."""
     if "tensorflow" in sys.modules:
         return
+    atexit.register(gc.freeze)  # Python would spend a second collecting graphs on its way out.
     # Looking for plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -25,7 +25,8 @@ from tf_lifelong.model.statistics_fitting import (
 )
 
 _COPY_PROBES, _COPY_PROBES_PER_CLASS = 400, (20, 100)
-_COPY_REFERENCE_PIXELS = 2**26
+_COPY_REFERENCE_PIXELS, _COPY_REFERENCES_PER_CLASS = 2**26, 2000
+"""In a larger class, only an image that is repeated gets copied, and a sample has that too."""
 _FEWEST_COPIES, _COPY_MARGIN = 3, 0.02
 _HELD_OUT_FOR_COPIES = 100
 _DESCRIBED_PER_CLASS = 1500
@@ -80,9 +81,8 @@ def copied_classes(model: Model, task: Task) -> tuple[dict[str, float], list[str
         return {}, []
     each = int(np.clip(_COPY_PROBES // len(pairs), *_COPY_PROBES_PER_CLASS))
     generated = model.generate_pairs(np.repeat(pairs, each), rng).x
-    references = _by_class(
-        task.train, _COPY_REFERENCE_PIXELS // math.prod(model.drawn_shape) // len(pairs)
-    )
+    affordable = _COPY_REFERENCE_PIXELS // math.prod(model.drawn_shape) // len(pairs)
+    references = _by_class(task.train, min(affordable, _COPY_REFERENCES_PER_CLASS))
     copies, usual = near_copies(
         generated, task.test.sample(_HELD_OUT_FOR_COPIES, rng).images(), references
     )

@@ -16,6 +16,8 @@ MAX_HELD_OUT = 200
 
 _SAME_SCENE = 0.2
 """Of an image's contrast. That is a correlation of 0.98."""
+_ROUNDING = 2e-5
+"""Of an image's squared norm: how far apart float32 can put two equal images."""
 _BLOCK_IMAGES = 2048
 _BLOCK_VALUES = 2**21
 
@@ -81,7 +83,7 @@ def find_nearest(
             f"Only images of one shape can be compared; got {queries.shape[1:]} "
             f"and {references.store.shape[1:]}."
         )
-    least = np.full(len(queries), np.inf)
+    least = np.full(len(queries), np.inf, np.float32)
     index = np.zeros(len(queries), np.intp)
     query_blocks = list(_blocks(Split.of(queries)))
     for columns, reference_block, reference_norms in _blocks(references):
@@ -91,20 +93,23 @@ def find_nearest(
             squared += query_norms[:, None]
             squared += reference_norms
             if skip_equal:
-                squared[squared == 0] = np.inf
+                squared[squared <= _ROUNDING * query_norms[:, None]] = np.inf
             block_least = squared.min(axis=1)
             closer = block_least < least[rows]
             least[rows][closer] = block_least[closer]
             index[rows][closer] = columns.start + squared[closer].argmin(axis=1)
-    return np.sqrt(least) / 255, index
+    # The search rounds. These distances do not, so equal images are exactly 0 apart.
+    distances = np.full(len(queries), np.inf)
+    for row in np.flatnonzero(np.isfinite(least)):
+        distances[row] = np.linalg.norm(references.images(index[row, None]) - 1.0 * queries[row])
+    return distances / 255, index
 
 
 def _blocks(split: Split) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Yield each block's place, its images as vectors, and their squared norms."""
+    """Yield each block's place, its images as centred vectors, and their squared norms."""
     values = math.prod(split.store.shape[1:])
     size = max(1, min(_BLOCK_IMAGES, _BLOCK_VALUES // values))
     for start in range(0, len(split), size):
         place = slice(start, start + size)
-        # Sums of products of bytes are exact in float64, so equal images are exactly 0 apart.
-        vectors = split.images(place).reshape(-1, values).astype(np.float64)
-        yield place, vectors, np.einsum("ij,ij->i", vectors, vectors)
+        vectors = split.images(place).reshape(-1, values) - np.float32(128)
+        yield place, vectors, np.square(vectors).sum(axis=1)

@@ -132,8 +132,12 @@ class Model:
         )
 
     @cached_property
-    def _networks(self) -> "Networks":
-        return self.networks()
+    def _unscored(self) -> "Inference":
+        """The networks' own functions, whose traces outlast a change to the scoring."""
+        with process_left_alone():
+            from tf_lifelong.model.inference import Inference
+
+        return Inference(self.networks(), self.prior)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -144,10 +148,7 @@ class Model:
     @cached_property
     def inference(self) -> "Inference":
         """The tensor functions behind `encode`, `generate` and `decode`."""
-        with process_left_alone():
-            from tf_lifelong.model.inference import Inference
-
-        return Inference(self._networks, self.prior, self.scorer, self.backbone)
+        return self._unscored.scored(self.scorer, self.backbone)
 
     def extractor(self, *, exact: bool = False, progress: bool = False) -> FeatureExtractor | None:
         """Return what sources are read through. Fast features give the exact ones' answers."""
@@ -170,8 +171,8 @@ class Model:
     def rescored(self, **changes: Any) -> "Model":
         """Return this model with changes that leave its networks alone, and reuse those."""
         changed, cached = replace(self, **changes), vars(self)
-        if "_networks" in cached:
-            vars(changed)["_networks"] = self._networks
+        if "_unscored" in cached and "prior" not in changes:
+            vars(changed)["_unscored"] = self._unscored
         if changes.keys() <= {"records", "suspects"}:
             vars(changed).update(
                 {key: cached[key] for key in ("scorer", "inference") if key in cached}
@@ -327,7 +328,8 @@ class Model:
     def _run(
         self, signature: str, count: int, inputs: Callable[[slice], list[np.ndarray]]
     ) -> Mapping[str, np.ndarray]:
-        function = self.inference.traced[signature]
+        inference = self.inference if signature == "run_networks" else self._unscored
+        function = inference.traced[signature]
         from tf_lifelong.model.inference import run_in_batches
 
         return run_in_batches(function, count, inputs, self.drawn_shape)

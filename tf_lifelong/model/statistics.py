@@ -21,6 +21,7 @@ _FEWEST_FOR_VARIANCE = 3
 _FEWEST_WITHOUT_NOISE = 4
 _LONGEST_DEVIATION = 1.5
 """In medians. An odd image would otherwise get a direction of its own."""
+_EXACT_UP_TO = 256
 _SPARE_DIRECTIONS, _POWER_ITERATIONS = 16, 3
 
 
@@ -100,9 +101,12 @@ class ClassStatistics(Table):
 def main_directions(rows: np.ndarray, rank: int) -> np.ndarray:
     """Return `RANK` rows, `rank` of them non-zero, whose Gram matrix is nearest to that of `rows`.
 
-    This is the randomised range finder of Halko et al. (2011), with a fixed start.
+    Large matrices take the randomised range finder of Halko et al. (2011), with a fixed start.
     """
-    if len(rows) > rank + _SPARE_DIRECTIONS:
+    if len(rows) > rows.shape[1] <= _EXACT_UP_TO:
+        variances, axes = np.linalg.eigh(rows.T @ rows)
+        rows = (axes * np.sqrt(variances.clip(min=0))).T
+    elif len(rows) > _EXACT_UP_TO:
         size = rows.shape[1], rank + _SPARE_DIRECTIONS
         basis = rows @ np.random.default_rng(0).standard_normal(size, np.float32)
         for _ in range(_POWER_ITERATIONS):
