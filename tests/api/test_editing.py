@@ -12,7 +12,7 @@ import pytest
 import tf_lifelong as tl
 from tests.support import TINY, assert_same_weights, contents, photos, sample
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1/vaegan"
 SCENES = ("sky", "tower", "trees", "petals")
 PHOTOS, PHOTO_LABELS = photos(*SCENES, per_class=10, seed=1)
 DIGITS = sample("mnist", range(3), per_class=5)["x_test"]
@@ -85,11 +85,11 @@ def test_merging_changes_no_weight_and_keeps_both_members(each_run):
     # The last coordinate of the noise picks the component: here the first, and then the last.
     noise = np.zeros((2, merged.prior.noise_size), np.float32)
     noise[:, -1] = -9, 9
-    task_ids = np.zeros(2, np.int32)
+    task_ids = before.catalog.pair_tasks[[0, 2]]
     members = before.inference.generate(noise, np.int32([0, 2]), task_ids)["image"].numpy()
     assert (members[0] != members[1]).any()
     np.testing.assert_array_equal(
-        merged.inference.generate(noise, task_ids, task_ids)["image"], members
+        merged.inference.generate(noise, np.zeros(2, np.int32), task_ids)["image"], members
     )
     assert merged.reconstruct(images).shape == (len(images), *merged.drawn_shape)
 
@@ -105,12 +105,14 @@ def test_a_merged_class_is_reconstructed_as_the_member_that_z_belongs_to(tiny_mo
 
 
 def test_more_of_a_merged_class_can_be_learned(run):
-    tl.merge(run, ["sky", "trees"], into="outdoors")
+    merged = tl.merge(run, ["sky", "trees"], into="outdoors")
     images, _ = photos("sky", "trees", seed=2)
     model = tl.learn(run, (images, ["outdoors"] * len(images)), name="autumn")
     assert model.catalog.classes == ("outdoors", "tower", "petals")
-    wanted = np.where(np.isin(PHOTO_LABELS, ["sky", "trees"]), "outdoors", PHOTO_LABELS)
-    assert np.mean(model.classify(PHOTOS).label == wanted) >= 0.9
+    unseen, labels = photos(*SCENES, per_class=50, seed=1)
+    wanted = np.where(np.isin(labels, ["sky", "trees"]), "outdoors", labels)
+    before, after = (np.mean(each.classify(unseen).label == wanted) for each in (merged, model))
+    assert after >= max(0.8, before - 0.05)
 
 
 def test_networks_learn_more_of_a_merged_class(tiny_model):

@@ -15,7 +15,7 @@ from tests.support import TINY, contents, photos, sample
 from tf_lifelong.store.erasure import mentions
 from tf_lifelong.store.files import PICTURE_MARK
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1/vaegan"
 PHOTOS, _ = photos("sky", "tower", "trees", "petals", per_class=5, seed=1)
 
 
@@ -118,7 +118,7 @@ def test_a_format_1_model_forgets_and_learns_on(tmp_path):
     run = shutil.copytree(FORMAT_1, tmp_path / "run")
     before = tl.rename(run, "1", "unity")
     model = tl.forget(run, label="unity", erase=True, progress=False)
-    assert (model.catalog.tasks, model.catalog.classes) == (("digits", "clothes"), ("0", "2"))
+    assert (model.catalog.tasks, model.catalog.classes) == (("first", "second"), ("0", "2", "3"))
     for name, array in model.weights.items():
         if name.endswith("kernel") and array.size > 100:
             likeness = np.corrcoef(array.ravel(), before.weights[name].ravel())[0, 1]
@@ -127,7 +127,7 @@ def test_a_format_1_model_forgets_and_learns_on(tmp_path):
     assert not holders(run, "unity")
     more = {"accept_labels": True, "accept_forgetting": True, "training": {"max_steps": 2}}
     model = tl.learn(run, sample("mnist", [7]), progress=False, **more)
-    assert model.catalog.classes == ("0", "2", "7")
+    assert model.catalog.classes == ("0", "2", "3", "7")
 
 
 def test_networks_that_could_learn_nothing_are_not_replaced(tiny_model):

@@ -45,9 +45,10 @@ def test_the_port_computes_what_timm_does_from_the_same_weights(monkeypatch):
     monkeypatch.setattr(
         inception, "download_weights", lambda _: safetensors.numpy.save(seeded_weights())
     )
-    features, logits = open_feature_network("inception", [], seed=0)(IMAGE)
-    assert (features.shape, logits.shape) == ((1, 2048), (1, 1000))
-    np.testing.assert_allclose(features.reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=1e-4)
+    # Two images, because without AVX-512 oneDNN takes minutes over a batch of one.
+    features, logits = open_feature_network("inception", [], seed=0)(IMAGE.repeat(2, axis=0))
+    assert (features.shape, logits.shape) == ((2, 2048), (2, 1000))
+    np.testing.assert_allclose(features[0].reshape(4, -1).sum(axis=1), TIMMS_SUMS, rtol=1e-4)
     np.testing.assert_allclose(logits[0, ::250], [0.16559, 1.22501, -0.09759, 0.68826], atol=1e-4)
 
 

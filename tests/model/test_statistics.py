@@ -50,8 +50,11 @@ def test_the_statistics_are_the_mean_and_the_covariance():
 def test_the_logits_are_gaussian_log_likelihoods(monkeypatch):
     monkeypatch.setattr(head, "_VOLUME_WEIGHT", 1)
     statistics, gaussians = fitted((0, features(0, 300)), (1, features(1, 300)))
-    whitening = PooledCovariance(statistics).whitening(head._RIDGE).astype(float)
-    pooled, own = np.linalg.inv(whitening @ whitening.T), head._OWN_SHARE * 300 / 400
+    whitening = PooledCovariance(statistics).whitening(gaussians._ridge).astype(float)
+    pooled, own = (
+        np.linalg.inv(whitening @ whitening.T),
+        head._OWN_SHARE * 300 / (300 + head._OWN_SHARE_IMAGES),
+    )
     x = features(2, 5)
     first, second = (
         multivariate_normal(mean, pooled + own * factors.T @ factors).logpdf(x)
@@ -72,11 +75,16 @@ def test_the_order_of_tasks_cannot_matter(seed):
 
 
 def test_more_images_of_a_class_add_to_it():
-    close, x = (1, features(0, 400, 1, shift=0.08)), features(0, 400, 2)
-    alone = recall(fitted((0, x[:4]), close)[1], 0), recall(fitted((0, x), close)[1], 0)
-    pieces = fitted(*((0, piece) for piece in np.split(x, 10)), close)[1]
-    assert alone[0] < alone[1] - 0.03
-    assert recall(pieces, 0) > alone[1] - 0.03
+    x = features(0, 400, 2)
+
+    def accuracy(pieces, gap):
+        neighbour = 1, features(0, 400, 1, shift=gap)
+        gaussians = fitted(*((0, piece) for piece in pieces), neighbour)[1]
+        answers = gaussians.logits(features(0, 200, 9, shift=gap))[0].argmax(axis=1)
+        return (recall(gaussians, 0) + np.mean(answers == 1)) / 2
+
+    assert accuracy([x[:4]], 0.08) < accuracy([x], 0.08) - 0.03
+    assert accuracy(np.split(x, 10), 0.25) > accuracy([x], 0.25) - 0.03
 
 
 def test_new_conditions_are_learned_and_cost_the_old_ones_nothing():

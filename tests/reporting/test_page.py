@@ -260,7 +260,7 @@ def test_a_model_without_labels_says_so(pets, page_of):
 
 
 def test_a_format_1_model_gets_its_page(tmp_path):
-    run = Path(__file__).parents[1] / "fixtures" / "format-1"
+    run = Path(__file__).parents[1] / "fixtures/format-1/vaegan"
     page = Page(tf_lifelong.report(run, out=tmp_path / "r.html"))
     assert {row[0] for row in page.rows[RECALL][1:]} == set(tf_lifelong.load(run).catalog.classes)
     assert "uncertain" not in page.text  # It does not say how many images were held out.

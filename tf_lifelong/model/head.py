@@ -26,11 +26,13 @@ TEMPERATURES = np.geomspace(0.01, 1000, 101)
 _RIDGE, _RIDGE_IMAGES = 0.01, 30
 """The pooled covariance gets this share of its mean variance on its diagonal; more if it is of few
 images."""
+_RIDGE_IMAGES_PER_CLASS = 10
+"""More again where the classes are small, since whitening magnifies the errors of their means."""
 _NOVELTY_RIDGE = 1.0
-_OWN_SHARE, _OWN_SHARE_IMAGES = 0.07, 100
+_OWN_SHARE, _OWN_SHARE_IMAGES = 0.12, 50
 """A class's own covariance is added to the pooled one with at most this weight, and with half of
 that at so many images."""
-_VOLUME_WEIGHT = 3
+_VOLUME_WEIGHT = 2
 """Directions fitted to a class's own images reach other classes' images more than they predict."""
 _SMALL_CLASS_ALLOWANCE = 1 / 20
 """A small class has few directions of its own to explain an image by. To make up for that, its
@@ -103,7 +105,9 @@ class GaussianHead:
     def __init__(self, pooled: PooledCovariance, catalog: Catalog) -> None:
         statistics, self._classes = pooled.statistics, len(catalog.classes)
         self._centre = statistics.mean.mean(axis=0)
-        self._whitening = pooled.whitening(_RIDGE)
+        per_class = statistics.count.sum() / len(set(catalog.pair_classes.tolist()))
+        self._ridge = _RIDGE + min(1, _RIDGE_IMAGES_PER_CLASS / float(per_class))
+        self._whitening = pooled.whitening(self._ridge)
         means = (statistics.mean - self._centre) @ self._whitening
         factors = pooled.factors.reshape(-1, means.shape[1]) @ self._whitening
         factors = factors.reshape(pooled.factors.shape)
