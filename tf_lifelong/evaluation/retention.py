@@ -22,8 +22,10 @@ _DRAWS, _DRAWS_PER_PAIR = 20_000, (50, 1000)
 _BACKBONE_DRAWS, _BACKBONE_DRAWS_PER_PAIR = 2000, (10, 200)
 _DOUBT_IMAGES = 5
 """Added to each count of held-out images, so that one error of a tiny class weighs little."""
-_PROBE_WEIGHT = 0.75
-"""The old classes' probes against the new task's real images, in the fit of the features' drift."""
+_PLAIN_WEIGHT, _DETAILED_WEIGHT, _REAL_WEIGHT = 0.38, 0.5, 0.12
+"""In the fit of the features' drift: the old classes' probes, the same with real images' detail,
+and the new task's real images. The first alone show too little loss, and the last too much."""
+_DETAIL_WINDOW = 5
 _DRIFT_RIDGE = 0.003
 _MOST_REAL_IMAGES = 3000
 _HARDNESS = np.linspace(-0.3, 0.9, 25, dtype=np.float32)
@@ -129,18 +131,17 @@ class Drift:
         if not old:
             return cls(previous, model, probes=probes)
         samples: list[tuple[np.ndarray, np.ndarray, float]] = []
-        if probes:
-            before, after = (classifier_features(each, probes) for each in (previous, model))
-            samples.append((before, after, _PROBE_WEIGHT))
+        stand_ins = [(probes, _PLAIN_WEIGHT)] if probes else []
         if real and features is not None:
             rows = np.random.default_rng(0).permutation(len(real))[:_MOST_REAL_IMAGES]
-            samples.append(
-                (
-                    classifier_features(previous, real.subset(rows)),
-                    features[rows],
-                    1 - _PROBE_WEIGHT,
-                )
-            )
+            before = classifier_features(previous, real.subset(rows))
+            samples.append((before, features[rows], _REAL_WEIGHT))
+            if probes:
+                donors = real.images(np.resize(rows, len(probes)))
+                stand_ins.append((_with_detail(probes, donors), _DETAILED_WEIGHT))
+        for images, weight in stand_ins:
+            before, after = (classifier_features(each, images) for each in (previous, model))
+            samples.append((before, after, weight))
         matrix, offset = _fit_map(samples, old.mean.shape[1])
         logits = {
             pair: (
@@ -251,6 +252,14 @@ def _probes(model: Model) -> Split | None:
         return None
     pairs = np.repeat(drawn, int(np.clip(_PROBES // len(drawn), *_PROBES_PER_PAIR)))
     return Split.of(model.generate_pairs(pairs, np.random.default_rng(0)).x, pairs)
+
+
+def _with_detail(probes: Split, donors: np.ndarray) -> Split:
+    """Add the fine detail of real images to probes, which are smoother than what they stand for."""
+    from scipy.ndimage import uniform_filter  # Reading and editing a model do without it.
+
+    detail = donors - uniform_filter(donors, _DETAIL_WINDOW, np.float32, axes=(1, 2))
+    return Split.of((probes.images() + detail).clip(0, 255).astype(np.uint8), probes.labels)
 
 
 def _probe_shares(
