@@ -154,7 +154,7 @@ def _calibrate_classifier(
 
 
 def _with_calibration(model: Model, held_out: HeldOut) -> Calibration | None:
-    tables = [model.calibration, calibrate(model.catalog, held_out)]
+    tables = [model.calibration, calibrate(model.catalog, held_out, model.backbone is not None)]
     return Calibration.joined(tables) if any(tables) else None
 
 

@@ -17,8 +17,8 @@ from tf_lifelong.model.head import (
 from tf_lifelong.model.statistics import ClassStatistics
 
 _FOLDS = 3
-_QUANTILES = (0.5, 0.94)
-"""Just under 95%, since the finished statistics fit a little better than those of a fold."""
+_TAIL, _CROSS_VALIDATED_TAIL = 0.95, 0.93
+"""The second is lower, since the finished statistics fit better than those of a fold."""
 _MOST_PER_FOLD = 2000
 _SELF_TRAINING_SHARES = (0.3, 0.6, 0.9)
 _DOUBT_OF_USUAL_TEMPERATURE = 1.0
@@ -117,14 +117,14 @@ def strangeness(pooled: PooledCovariance, features: np.ndarray) -> np.ndarray:
     return np.stack(measures, axis=2)[np.arange(len(features)), nearest.argmax(axis=1)]
 
 
-def calibrate(catalog: Catalog, held_out: HeldOut) -> Calibration | None:
+def calibrate(catalog: Catalog, held_out: HeldOut, cross_validated: bool) -> Calibration | None:
     """Return what the held-out images show about each pair of the last task that has any."""
-    rows = []
+    rows, levels = [], (0.5, _CROSS_VALIDATED_TAIL if cross_validated else _TAIL)
     for pair in catalog.newest_pairs:
         own = held_out.class_ids == catalog.pairs[pair].class_id
         if images := int(own.sum()):
             # With few images, the highest of them stands for the 95th percentile.
-            quantiles = np.quantile(held_out.strangeness[own], _QUANTILES, axis=0, method="weibull")
+            quantiles = np.quantile(held_out.strangeness[own], levels, axis=0, method="weibull")
             gaps = overconfidence(held_out.logits[own], held_out.class_ids[own])
             values = images, quantiles, gaps, max(0, len(catalog.classes) - 1)
             rows.append(
