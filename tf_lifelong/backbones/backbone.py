@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_GRAPH_REVISION = 1
+_GRAPH_REVISION = 2
 """Raise this when the conversion changes, so that cached graphs are made again."""
 _LEAST_FAST_COSINE = 0.98
 _FLOAT_TOLERANCE = 1e-4
-_OUTPUT_VARIANCE, _EARLIER_LAYER_VARIANCE = 0.5, 0.2
+_OUTPUT_VARIANCE, _EARLIER_LAYER_VARIANCE, _SPREAD_VARIANCE = 0.5, 0.2, 0.05
 _CPU_INFO = Path("/proc/cpuinfo")
 _VNNI_FLAGS = ("avx512_vnni", "avx_vnni")
 
@@ -74,6 +74,8 @@ class Backbone:
         """Return roughly how much each of `width` features varies within a class of photos."""
         variance = np.full(width, _EARLIER_LAYER_VARIANCE / width, np.float32)
         variance[: self.record.embedding_size] = _OUTPUT_VARIANCE / width
+        if self.record.embedding_size and self.record.is_transformer:
+            variance[-self.record.embedding_size :] = _SPREAD_VARIANCE / width
         return variance
 
     @cached_property

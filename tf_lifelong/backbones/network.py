@@ -20,6 +20,7 @@ class BackboneNetwork:
 
     The first is the network's own output. Two from earlier layers follow where the architecture
     offers them: they keep the colour and the texture that tell fields, fabrics and scans apart.
+    DINOv2 adds how far its last patch tokens spread, which says what else the image holds.
     """
 
     def __init__(self, record: BackboneRecord, weights: bytes) -> None:
@@ -27,7 +28,7 @@ class BackboneNetwork:
         self.spec = tf.TensorSpec((None, record.size, record.size, 3), tf.uint8, "image")
         loaded = _load(record, weights)
         earlier = []
-        if record.embedding_size and "model_type" in record.architecture:
+        if record.embedding_size and record.is_transformer:
             depths = (max(1, loaded.num_layers * third // 3) for third in (1, 2))
             earlier = [loaded.layernorm(loaded.pyramid_outputs[f"stage{n}"]) for n in depths]
         elif record.embedding_size:
@@ -44,6 +45,8 @@ class BackboneNetwork:
             first_patch = 1 + self.record.architecture.get("num_register_tokens", 0)
             patches = (tokens[:, first_patch:] for tokens in earlier)
             summaries = [output[:, 0], *(tf.reduce_mean(each, axis=1) for each in patches)]
+            if earlier:
+                summaries.append(tf.math.reduce_std(output[:, first_patch:], axis=1))
         units = [tf.math.l2_normalize(summary, 1, _EPSILON) for summary in summaries]
         return tf.concat(units, axis=1) * len(units) ** -0.5
 

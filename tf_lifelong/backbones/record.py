@@ -73,6 +73,11 @@ class BackboneRecord(BaseModel):
     """The publisher's config.json."""
 
     @property
+    def is_transformer(self) -> bool:
+        """Whether the network gives tokens, and not a grid."""
+        return "model_type" in self.architecture
+
+    @property
     def embedding_size(self) -> int | None:
         """The width of the network's own output, where earlier layers add to its features."""
         if self.architecture.get("model_type", "").startswith("dinov2"):

@@ -29,7 +29,7 @@ images."""
 _RIDGE_IMAGES_PER_CLASS = 10
 """More again where the classes are small, since whitening magnifies the errors of their means."""
 _NOVELTY_RIDGE = 1.0
-_OWN_SHARE, _OWN_SHARE_IMAGES = 0.12, 50
+_OWN_SHARE, _OWN_SHARE_IMAGES = 0.06, 50
 """A class's own covariance is added to the pooled one with at most this weight, and with half of
 that at so many images."""
 _VOLUME_WEIGHT = 2
