@@ -4,7 +4,7 @@ model: {conditional_critic: false, task_from: latent}
 training: {batch: 64, optimizer: adam, learning_rate: 0.001, decay: false}
 replay: {share: 0.5, anchor: 0, labels: predicted}
 prior: {components: 0}
-dream: {kl_weight: 1, categorical_kl_weight: 1}
+dream: {kl_weight: 1, categorical_kl_weight: 1, total_correlation: 0}
 classifier:
   reconstructions: 0
   distillation: 0

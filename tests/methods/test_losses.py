@@ -2,6 +2,7 @@
 
 from math import log, sqrt
 
+import pytest
 import tensorflow as tf
 from pytest import approx
 from tensorflow_probability import distributions as tfd
@@ -101,3 +102,14 @@ def test_triplet_has_a_gradient_where_anchor_and_positive_coincide():
 
 def test_elastic():
     assert losses.elastic(rows(1, 5), rows(0, 3), fisher=rows(2, 0.5)).numpy() == approx(2)
+
+
+@pytest.mark.parametrize(
+    ("means", "expected"),
+    [([[0, 0], [0, 9], [9, 0], [9, 9]], 0), ([[0, 0], [9, 9], [18, 18], [27, 27]], log(4))],
+)
+def test_total_correlation_is_what_one_latent_repeats_of_another(means, expected):
+    posteriors = tfd.Normal(rows(*means), 0.1)
+    assert losses.total_correlation(rows(*means), posteriors).numpy() == approx(
+        [expected] * 4, abs=1e-5
+    )

@@ -189,11 +189,13 @@ class Dream(Section):
     temperature: PositiveFloat = 0.5
     """Of the Gumbel-softmax (eq. 4)."""
     disentangle: bool = False
-    """Replace the KL term on z with γ |KL − C| (section 5.3)."""
+    """Replace the KL term on z with γ |KL − C| (section 5.3), and add the total correlation."""
     gamma: PositiveFloat = 4.0
     """γ of disentangled training."""
     capacity: tuple[NonNegativeFloat, NonNegativeFloat] = (0.5, 25.0)
     """C at the start and at the end of a task, in nats."""
+    total_correlation: NonNegativeFloat = 0.0013
+    """The weight, for each pixel value, of the dependence among disentangled latents."""
 
 
 class Classifier(Section):

@@ -1,5 +1,6 @@
 """The dream phase: the evidence lower bound on real and replayed images (eq. 16 to 20)."""
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -57,12 +58,27 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
         "reconstruction": tf.reduce_mean(weights * losses.reconstruction(rows.images, logits)),
         "kl": tf.reduce_mean(weights * kl),
     }
+    if settings.disentangle and settings.total_correlation:
+        dependence = _dependence(z[:real_rows], posterior[:real_rows])
+        weight = settings.total_correlation * math.prod(networks.shape)
+        terms["total_correlation"] = weight * tf.reduce_mean(context.drawable(real) * dependence)
     shown = redrawn = tf.sigmoid(logits[:real_rows])
     if tf.is_tensor(drawable := context.drawable(real)):
         # The classifier has to learn a withheld class from its real images.
         shown = tf.where(tf.reshape(drawable, (-1, 1, 1, 1)) > 0, redrawn, real.images)
     reconstructions = tf.nest.map_structure(tf.stop_gradient, real._replace(images=shown))
     return DreamOutput(terms, reconstructions, z[:real_rows], z[real_rows:], redrawn)
+
+
+def _dependence(z: tf.Tensor, posterior: tfd.Normal) -> tf.Tensor:
+    """Return the total correlation at each z, among the images of all the replicas.
+
+    The paper's capacity limits how much z says, and leaves a factor free to spread over latents.
+    """
+    parameters = posterior.loc, posterior.scale
+    if replica_count() > 1:
+        parameters = tf.distribute.get_replica_context().all_gather(parameters, axis=0)
+    return losses.total_correlation(z, tfd.Normal(*parameters))
 
 
 def _row_weights(context: TaskContext) -> tf.Tensor:

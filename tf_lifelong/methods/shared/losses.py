@@ -3,6 +3,7 @@
 Equation numbers are those of Lifelong VAEGAN (Ye and Bors, 2020) unless stated.
 """
 
+import math
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -38,6 +39,14 @@ def categorical_kl(logits: tf.Tensor) -> tf.Tensor:
 def capacity_gap(kl: tf.Tensor, capacity: tf.Tensor, gamma: float) -> tf.Tensor:
     """γ |KL − C| (section 5.3)."""
     return gamma * tf.abs(kl - capacity)
+
+
+def total_correlation(z: tf.Tensor, posteriors: tfd.Normal) -> tf.Tensor:
+    """log q(z) − Σ log q(zⱼ), where q is the mean of a batch's posteriors (Chen et al., 2018)."""
+    each = posteriors.log_prob(z[:, None])
+    count = math.log(each.shape[1])
+    joint = tf.reduce_logsumexp(tf.reduce_sum(each, axis=2), axis=1) - count
+    return joint - tf.reduce_sum(tf.reduce_logsumexp(each, axis=1) - count, axis=1)
 
 
 def cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
