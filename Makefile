@@ -1,5 +1,5 @@
 # Each target first installs the locked dependencies into .venv, if they are not there yet.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-pretrained lint install lock
@@ -20,12 +20,12 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: requirements.lock pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: requirements.lock pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet $$(grep '^uv==' requirements.lock)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
 	touch $@
 
 lock:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --upgrade --universal --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock

@@ -1,6 +1,6 @@
 """Classify and generate images with onnxruntime, NumPy and Pillow alone.
 
-It needs Python 3.10 and Pillow 11.3, or newer ones.
+It needs Python 3.10 and Pillow 12, or newer ones.
 
 python edge.py DIR/onnx/2 classify photo.jpg scan.png
 python edge.py DIR/onnx/2 generate out/ -n 8 --label cat

@@ -46,7 +46,7 @@ def imports_of(name):
     """Return what a folder or a module of the package's root imports."""
     files = [*(PACKAGE / name).rglob("*.py")] or [PACKAGE / f"{name}.py"]
     packages = (".".join(file.parent.relative_to(PACKAGE.parent).parts) for file in files)
-    return set().union(*map(imports, map(Path.read_bytes, files), packages))
+    return set().union(*map(imports, map(Path.read_bytes, files), packages, strict=True))
 
 
 def upward(home, names):

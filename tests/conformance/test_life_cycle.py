@@ -56,9 +56,7 @@ CASES = {
     "vaegan": Case(WITHOUT_BACKBONE, small_class=True, merged=True),
     "triplet": Case(WITHOUT_BACKBONE, {"method": "triplet"}),
     "vae-replay": Case(WITHOUT_BACKBONE, {"method": "vae-replay"}, labels="none"),
-    "finetune": Case(
-        WITHOUT_BACKBONE, {"method": "finetune", "dream.disentangle": True}, labels=8
-    ),
+    "finetune": Case(WITHOUT_BACKBONE, {"method": "finetune", "dream.disentangle": True}, labels=8),
     "ewc": Case(WITHOUT_BACKBONE, {"method": "ewc"}),
     "gan-replay": Case(WITHOUT_BACKBONE - {"encoder"}, {"method": "gan-replay"}),
     "joint": Case(WITHOUT_BACKBONE, {"method": "joint", "wake.weight": 0}),

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from tf_lifelong.config import resolve
 from tf_lifelong.config.environment import process_left_alone
@@ -12,7 +12,7 @@ from tf_lifelong.model.model import Model
 from tf_lifelong.model.results import Classification, require_suffix
 from tf_lifelong.store.run import Run
 
-ModelLike: TypeAlias = Model | str | Path
+type ModelLike = Model | str | Path
 """A model, or the folder of a run."""
 
 _ACCURACY = ("average_accuracy", "estimated_average_accuracy", "unscored_tasks")

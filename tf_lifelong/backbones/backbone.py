@@ -46,7 +46,7 @@ class Backbone:
     """The publisher's safetensors file, with every weight and statistic of the network."""
 
     @classmethod
-    def fetch(cls, choice: str, size: int | None = None) -> "Backbone":
+    def fetch(cls, choice: str, size: int | None = None) -> Backbone:
         """Return the backbone of a known name, an hf:// address or a folder."""
         return cls(*fetch_backbone(choice, size))
 

@@ -27,7 +27,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     lines = [list(header), *([_text(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)])
         for name, *cells in lines
     )
 

@@ -336,7 +336,7 @@ class Config(Section):
     ewc: Ewc = Ewc()
     gate: Gate = Gate()
 
-    def anonymous(self) -> "Config":
+    def anonymous(self) -> Config:
         """Return the settings without the paths in them, as a model stores them."""
         data = self.data.model_copy(update={"tfds_dir": None})
         backbone = Path(self.backbone).resolve().name if self._has_backbone_path else self.backbone

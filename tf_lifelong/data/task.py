@@ -38,7 +38,7 @@ class Split:
     """The file of each image, if they came from files."""
 
     @classmethod
-    def of(cls, images: np.ndarray, labels: np.ndarray | None = None) -> "Split":
+    def of(cls, images: np.ndarray, labels: np.ndarray | None = None) -> Split:
         """Return the split that holds all of `images`."""
         if labels is None:
             labels = np.full(len(images), UNLABELLED)
@@ -62,11 +62,11 @@ class Split:
         hashes = (sha256(key + content[row].tobytes()).digest()[:8] for row in self.rows)
         return np.frombuffer(b"".join(hashes), "<u8")
 
-    def subset(self, which: np.ndarray | slice) -> "Split":
+    def subset(self, which: np.ndarray | slice) -> Split:
         """Return the chosen rows, by index, mask or slice."""
         return replace(self, rows=self.rows[which], labels=self.labels[which])
 
-    def sample(self, limit: int, rng: np.random.Generator) -> "Split":
+    def sample(self, limit: int, rng: np.random.Generator) -> Split:
         """Return at most `limit` rows, drawn without replacement and kept in order."""
         return self.subset(np.sort(rng.permutation(len(self))[:limit]))
 
@@ -84,7 +84,7 @@ class Task:
     bare_labels: bool = False
     """Whether the class names are only the decimal text of integer labels."""
 
-    def without_training(self) -> "Task":
+    def without_training(self) -> Task:
         """Return the task with only its test images."""
         return replace(self, train=self.test.subset(slice(0)))
 

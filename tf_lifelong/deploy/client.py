@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import grpc
 import numpy as np
@@ -33,8 +33,6 @@ from tf_lifelong.errors import LifelongError
 from tf_lifelong.model.results import Classification, Encoding, Samples
 from tf_lifelong.store.files import atomically
 from tf_lifelong.store.format import write_arrays
-
-_Reply = TypeVar("_Reply")
 
 _DESCRIPTION_SECONDS = 1
 _BYTES_PER_REQUEST = 4 * 2**20
@@ -204,7 +202,9 @@ class Client:
         self._recent[version] = time.monotonic() + _DESCRIPTION_SECONDS, served
         return served
 
-    def _on_one_version(self, call: Callable[[_Served], _Reply], version: int | None) -> _Reply:
+    def _on_one_version[Reply](
+        self, call: Callable[[_Served], Reply], version: int | None
+    ) -> Reply:
         """Make a call, and start it over for as long as a change of version is why it fails."""
         expiry, served = self._recent.get(version, (0, None))
         if served is None or time.monotonic() > expiry:

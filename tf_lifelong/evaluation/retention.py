@@ -125,7 +125,7 @@ class Drift:
         model: Model,
         real: Split | None = None,
         features: np.ndarray | None = None,
-    ) -> "Drift":
+    ) -> Drift:
         """Fit the map on probes, and on any `real` images, whose new `features` are given."""
         probes, old = _probes(previous), previous.statistics
         if not old:

@@ -41,7 +41,7 @@ class Catalog:
     def __post_init__(self) -> None:
         object.__setattr__(self, "slots", self.slots or tuple(range(len(self.classes))))
 
-    def extended(self, task: Task) -> "Catalog":
+    def extended(self, task: Task) -> Catalog:
         """Return this catalog with `task` and its new classes appended."""
         labels = task.train.labels
         present, counts = np.unique(labels[labels != UNLABELLED], return_counts=True)
@@ -55,7 +55,7 @@ class Catalog:
         slots = (*self.slots, *range(len(self.classes), len(classes)))
         return Catalog((*self.tasks, task.name), classes, (*self.pairs, *pairs), slots)
 
-    def withholding(self, pairs: Sequence[int]) -> "Catalog":
+    def withholding(self, pairs: Sequence[int]) -> Catalog:
         """Return this catalog with some pairs marked as not drawn."""
         marked = (p._replace(drawn=False) if i in pairs else p for i, p in enumerate(self.pairs))
         return replace(self, pairs=tuple(marked))

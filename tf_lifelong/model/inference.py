@@ -53,7 +53,7 @@ class Inference:
         """The pair at [task_id, class_id + 1]."""
         self.pair_table[catalog.pair_tasks, catalog.pair_classes + 1] = range(len(catalog.pairs))
 
-    def scored(self, scorer: Scorer, backbone: Backbone | None) -> "Inference":
+    def scored(self, scorer: Scorer, backbone: Backbone | None) -> Inference:
         """Return the same networks' signatures, with the finished model's scoring."""
         return Inference(self.networks, self.prior, scorer, backbone)
 

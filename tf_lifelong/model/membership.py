@@ -24,7 +24,7 @@ class TrainingFilter(Table):
     code: np.ndarray
 
     @classmethod
-    def of(cls, catalog: Catalog, train: Split) -> "TrainingFilter":
+    def of(cls, catalog: Catalog, train: Split) -> TrainingFilter:
         """Return the filter of the catalog's last task, whose labels are class ids."""
         digests, tables = train.digests(), []
         for pair in catalog.newest_pairs:

@@ -79,7 +79,7 @@ class Model:
     @classmethod
     def untrained(
         cls, config: Config, preprocessing: Preprocessing, backbone: Backbone | None = None
-    ) -> "Model":
+    ) -> Model:
         """Return version 0, from which the first task starts."""
         return cls(config, preprocessing, Prior.empty(config.model.latent), backbone=backbone)
 
@@ -163,12 +163,12 @@ class Model:
             return None
         return FeatureExtractor(self.backbone, self.drawn_shape, fast=True, progress=progress)
 
-    def with_record(self, **changes: Any) -> "Model":
+    def with_record(self, **changes: Any) -> Model:
         """Return this model with more facts in the record of its last task."""
         *earlier, last = self.records
         return self.rescored(records=(*earlier, last.model_copy(update=changes)))
 
-    def rescored(self, **changes: Any) -> "Model":
+    def rescored(self, **changes: Any) -> Model:
         """Return this model with changes that leave its networks alone, and reuse those."""
         changed, cached = replace(self, **changes), vars(self)
         if "_unscored" in cached and "prior" not in changes:
@@ -179,7 +179,7 @@ class Model:
             )
         return changed
 
-    def as_next_version(self, action: Any, *subject: str, result: str | None = None) -> "Model":
+    def as_next_version(self, action: Any, *subject: str, result: str | None = None) -> Model:
         """Return this model under the next number, with the change in its history."""
         version, date = self.version + 1, datetime.now(UTC).date().isoformat()
         event = Event(version=version, action=action, subject=subject, result=result, date=date)
@@ -286,7 +286,7 @@ class Model:
         write_model(folder, to_stored(self))
 
     @classmethod
-    def read(cls, folder: Path) -> "Model":
+    def read(cls, folder: Path) -> Model:
         """Read a model folder."""
         return cls(**from_stored(read_model(folder), folder))
 

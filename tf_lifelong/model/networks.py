@@ -84,13 +84,13 @@ class Networks:
         """Return a copy of every weight, by name."""
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
-    def assign(self, arrays: Arrays) -> "Networks":
+    def assign(self, arrays: Arrays) -> Networks:
         """Set every weight from `arrays`."""
         for name, variable in self.variables.items():
             variable.assign(arrays[name])
         return self
 
-    def inherit(self, earlier: Arrays, seed: int) -> "Networks":
+    def inherit(self, earlier: Arrays, seed: int) -> Networks:
         """Take the `earlier` weights, and draw those of the new classes and tasks from `seed`."""
         arrays = {}
         for name, variable in self.variables.items():

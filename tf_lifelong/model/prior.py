@@ -33,7 +33,7 @@ class Prior(Table):
     """The Cholesky factors of the covariances."""
 
     @classmethod
-    def empty(cls, latent: int) -> "Prior":
+    def empty(cls, latent: int) -> Prior:
         """Return the prior of a model that has learned nothing."""
         shapes, ids = [(0,), (0, latent), (0, latent, latent)], np.zeros(0, np.int32)
         return cls(ids, ids, *(np.zeros(shape, np.float32) for shape in shapes))
@@ -43,7 +43,7 @@ class Prior(Table):
         """The size of z, and one more coordinate that picks the component."""
         return self.mean.shape[1] + 1
 
-    def extended(self, mixtures: Sequence[Sequence[Component]], slots: np.ndarray) -> "Prior":
+    def extended(self, mixtures: Sequence[Sequence[Component]], slots: np.ndarray) -> Prior:
         """Return this prior with a mixture, and its slot, for each of the next pairs."""
         first_pair = self.pair.max(initial=-1) + 1
         rows = [

@@ -82,7 +82,7 @@ class Encoding:
         """The coordinates of z, from the one that these images determine most tightly."""
         return np.log(self.posterior[1]).mean(axis=0).argsort().tolist()
 
-    def classification(self) -> "Classification":
+    def classification(self) -> Classification:
         """Return only the answers."""
         return Classification(
             label=self.label,

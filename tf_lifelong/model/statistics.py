@@ -37,9 +37,7 @@ class ClassStatistics(Table):
     variance: np.ndarray
 
     @classmethod
-    def fit(
-        cls, pair: int, features: np.ndarray, typical_variance: np.ndarray
-    ) -> "ClassStatistics":
+    def fit(cls, pair: int, features: np.ndarray, typical_variance: np.ndarray) -> ClassStatistics:
         """Return the Gaussian of one pair, from which no single image's features can be read.
 
         The mean of very few images is nearly one of them. It gets noise on the scale of
@@ -64,7 +62,7 @@ class ClassStatistics(Table):
     @classmethod
     def _of(
         cls, pair: int, count: int, mean: np.ndarray, factors: np.ndarray, variance: np.ndarray
-    ) -> "ClassStatistics":
+    ) -> ClassStatistics:
         rest = (variance - np.square(factors).sum(axis=0)).clip(min=0)
         floats = mean.astype(np.float32), factors.astype(np.float16), rest.astype(np.float32)
         return cls(
@@ -76,7 +74,7 @@ class ClassStatistics(Table):
         """The variance of each stored mean, as a share of that of its images."""
         return (1 / self.count + _noise_share(self.count)).astype(np.float32)
 
-    def transformed(self, matrix: np.ndarray, offset: np.ndarray) -> "ClassStatistics":
+    def transformed(self, matrix: np.ndarray, offset: np.ndarray) -> ClassStatistics:
         """Return the statistics that the images would have, were their features mapped linearly."""
         rows = []
         for row, pair in enumerate(self.pair):

@@ -43,7 +43,7 @@ class Strip:
     width: int
 
     @classmethod
-    def of(cls, caption: str, images: np.ndarray) -> "Strip":
+    def of(cls, caption: str, images: np.ndarray) -> Strip:
         """Encode uint8 NHWC images side by side."""
         picture, png = tile(images, len(images)), io.BytesIO()
         picture.save(png, "PNG")

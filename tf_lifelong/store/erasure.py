@@ -43,7 +43,7 @@ class Erasure:
     versions: list[int]
 
     @classmethod
-    def unfinished(cls, run: Run) -> "Erasure":
+    def unfinished(cls, run: Run) -> Erasure:
         """Return what an interrupted erasure of the run was to remove, which is usually nothing."""
         return cls(**_read_json(run.root / _PLAN) or {"names": [], "versions": []})
 
@@ -121,7 +121,7 @@ class Erasure:
             return True
         try:
             text = path.read_text(encoding="utf-8")
-        except (ValueError, PermissionError):
+        except ValueError, PermissionError:
             return True
         return mentions(text, self.names) or not set(re.split(r"\W+", text)).isdisjoint(self.names)
 
@@ -154,7 +154,7 @@ def read_card(folder: Path) -> dict[str, Any] | None:
 def _read_json(path: Path) -> dict[str, Any] | None:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return content if isinstance(content, dict) else None
 

@@ -89,7 +89,7 @@ class Run:
             )
 
     @contextmanager
-    def writing(self) -> Iterator["Run"]:
+    def writing(self) -> Iterator[Run]:
         """Be the only writer. The system frees the lock when the process ends, however it ends."""
         from filelock import FileLock, Timeout
 

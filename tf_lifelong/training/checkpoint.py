@@ -35,7 +35,7 @@ def holds_format_1(path: Path) -> bool:
     """Return whether there is a checkpoint at `path` that is of format 1."""
     try:
         return is_format_1_checkpoint(storage.read_arrays(path))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,9 +29,15 @@ __all__ = [
     "read_rows",
 ]
 
-SourceLike: TypeAlias = Union[
-    str, os.PathLike[str], np.ndarray, tuple[Any, Any], Mapping[str, Any], "tf.data.Dataset", Source
-]
+type SourceLike = (
+    str
+    | os.PathLike[str]
+    | np.ndarray
+    | tuple[Any, Any]
+    | Mapping[str, Any]
+    | tf.data.Dataset
+    | Source
+)
 
 SAMPLES = {
     f"sample:{name}": Path(__file__).parents[1] / "samples" / f"{name}.npz"

@@ -36,7 +36,7 @@ class Notes:
     paths: list[str] = field(default_factory=list)
     bad_files: list[BadFile] = field(default_factory=list)
 
-    def add(self, other: "Notes") -> None:
+    def add(self, other: Notes) -> None:
         """Take in the notes on later images."""
         self.add_values(other.extremes, other.peak)
         self.has_colour |= other.has_colour

@@ -50,7 +50,7 @@ def shape_of(path: str, files: Files) -> Shape | None:
     try:
         with quiet_pillow(), files.open(path) as stream:
             return read_shape(stream)
-    except (ImageError, OSError):
+    except ImageError, OSError:
         return None
 
 

@@ -36,9 +36,9 @@ class Folder:
     images: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     """The files that are not images, apart from hidden ones."""
-    children: list["Folder"] = field(default_factory=list)
+    children: list[Folder] = field(default_factory=list)
     """The subfolders that hold an image at some depth."""
-    imageless: list["Folder"] = field(default_factory=list)
+    imageless: list[Folder] = field(default_factory=list)
 
     def all_images(self) -> Iterator[str]:
         """Yield the images at every depth."""
@@ -51,7 +51,7 @@ class Folder:
         for child in self.children + self.imageless:
             yield from child.all_others()
 
-    def walk(self) -> Iterator["Folder"]:
+    def walk(self) -> Iterator[Folder]:
         """Yield this folder, and then those below it that hold images."""
         yield self
         for child in self.children:

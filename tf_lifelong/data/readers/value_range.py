@@ -41,7 +41,7 @@ class Extremes:
     """Whether they are 16-bit integers, as sensors give them."""
 
     @classmethod
-    def of(cls, pixels: np.ndarray, no_data: np.ndarray | None = None) -> "Extremes | None":
+    def of(cls, pixels: np.ndarray, no_data: np.ndarray | None = None) -> Extremes | None:
         """Return the extremes of the values that are data, or `None` if none is."""
         values = pixels if no_data is None else pixels[~no_data]
         if not values.size:
@@ -53,7 +53,7 @@ class Extremes:
         is_float = pixels.dtype.kind == "f"
         return cls(low, high, is_float, not is_float and pixels.dtype.itemsize == 2)
 
-    def __or__(self, other: "Extremes") -> "Extremes":
+    def __or__(self, other: Extremes) -> Extremes:
         return Extremes(
             min(self.low, other.low),
             max(self.high, other.high),

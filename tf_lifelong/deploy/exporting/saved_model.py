@@ -34,7 +34,7 @@ def may_hold(folder: Path, signatures: set[str]) -> bool:
     """Return whether a SavedModel has any of these signatures, or is too damaged to tell."""
     try:
         return not signatures.isdisjoint(read_graph(folder).signature_def)
-    except (DecodeError, ValueError):  # Its weights may be whole, though its graph is not.
+    except DecodeError, ValueError:  # Its weights may be whole, though its graph is not.
         return True
 
 

@@ -1,6 +1,6 @@
 """What an update sees: real examples of the task, and replayed ones of earlier tasks."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,8 +9,6 @@ from tf_lifelong.config.settings import GRAIN
 from tf_lifelong.methods.shared.noise import Noise, replica_count
 from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.prior import Prior
-
-Rows = TypeVar("Rows")
 
 
 class Examples(NamedTuple):
@@ -45,13 +43,13 @@ def draw_replay(
     return tf.sigmoid(teacher.generator(z, *teacher.one_hot(slot, task_id))), slot, task_id, z
 
 
-def join(*parts: Rows | None) -> Rows:
+def join[Rows](*parts: Rows | None) -> Rows:
     """Concatenate the rows of those parts that exist."""
     present = [part for part in parts if part is not None]
     return tf.nest.map_structure(lambda *tensors: tf.concat(tensors, axis=0), *present)
 
 
-def take(rows: Rows, which: slice) -> Rows:
+def take[Rows](rows: Rows, which: slice) -> Rows:
     """Slice every tensor of a structure."""
     start, stop, _ = which.indices(count(rows))
 
@@ -67,7 +65,7 @@ def count(rows: object) -> int:
     return 0 if rows is None else tf.nest.flatten(rows)[0].shape[0]
 
 
-def leading(rows: Rows, share: float) -> Rows:
+def leading[Rows](rows: Rows, share: float) -> Rows:
     """Return about `share` of the rows: the same examples for any number of replicas."""
     wanted = in_grains(share * count(rows) * replica_count())
     return take(rows, slice(wanted // replica_count()))

@@ -52,9 +52,10 @@ def judge(context: TaskContext, batch: Batch, redrawn: tf.Tensor) -> Terms:
 
     # The bound is a sum over pixel values, and a mean over real and replayed rows.
     weight = config.photo.feature_weight * math.prod(context.networks.shape) * real_share
-    terms = {"feature_error": weight * mean(map(losses.feature_error, features, fake_features))}
+    errors = map(losses.feature_error, features, fake_features, strict=True)
+    terms = {"feature_error": weight * mean(errors)}
     if config.wake.weight:
         fooled = mean(tf.reduce_mean(cells, axis=1) for cells in fake_scores)
         terms["adversarial"] = weight * config.wake.weight * losses.wasserstein_generator(fooled)
-        terms["hinge"] = mean(map(losses.hinge_critic, scores, fake_scores))
+        terms["hinge"] = mean(map(losses.hinge_critic, scores, fake_scores, strict=True))
     return terms
