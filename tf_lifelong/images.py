@@ -62,6 +62,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 _MOST_TIFF_PAGES = 64  # more than any pyramid of previews has
 _PILLOW_TIFF_PIXELS = 80_000_000  # Pillow's own limit on a TIFF is a little higher
 _MAX_PROFILE_BYTES = 2**26
+_JPEG_FRAME = re.compile(rb"\xff[\xc0-\xcf]\0.\x08(?P<size>.{4}).(?:.{3}){1,4}\Z", re.DOTALL)
 _TOO_LARGE = f"The image has more than the limit of {MAX_PIXELS:,} pixels."
 _SEVERAL_PAGES = "The file has several pages or frames. Save each one on its own."
 _RAW = "This is a camera raw file, or only a preview. Export it as JPEG, PNG or TIFF."
@@ -312,6 +313,23 @@ def _identify(content: bytes) -> str:
 
 class _JpegFile(JpegImagePlugin.JpegImageFile):
     """A JPEG file's first picture. Phones store previews and depth maps after it."""
+
+    def _open(self) -> None:
+        """Read the headers. From 13.1, Pillow refuses a 200-megapixel photo here too. It then gets
+        a copy that claims to be one pixel, and `_require_size` judges the real size."""
+        stream: Any = self.fp
+        try:
+            super()._open()
+        except Image.DecompressionBombError:
+            end, _ = stream.tell(), stream.seek(0)
+            content = bytearray(stream.read())
+            if not (frame := _JPEG_FRAME.search(content, 0, end)):
+                raise
+            height, width = struct.unpack(">HH", frame["size"])
+            struct.pack_into(">HH", content, frame.start("size"), 1, 1)
+            self.fp = io.BytesIO(content)
+            super()._open()
+            self.fp, self._size = stream, (width, height)
 
     def _read_dpi_from_exif(self) -> None:
         """Skip the print resolution, since a mistyped one makes Pillow refuse the file."""

@@ -352,6 +352,8 @@ class Config(Section):
         parts = ("backbone", "backbone_size", "generator")  # A model's parts speak for themselves.
         ignored = dict.fromkeys((*data_choices, *parts, "preset", "gate"), True)
         within = {"training": {"checkpoint_seconds"}, "model": {"encodes"}, "photo": {"enabled"}}
+        if not self.dream.disentangle:
+            within["dream"] = {"total_correlation"}
         if not self.model.modulated:
             within["model"].add("modulated")
             ignored["photo"] = True
