@@ -98,7 +98,8 @@ def test_estimated_recall_is_near_the_real_one(story, second_run):
     real = 100 * np.mean(tf_lifelong.load(second_run).encode(images).label == labels)
     old = [each for each in tf_lifelong.info(second_run)["classes"] if each["name"] in labels]
     assert real < np.mean([each["recall_when_learned"] for each in old]) - 3, "some was lost"
-    assert np.mean([each["estimated_recall"] for each in old]) == pytest.approx(real, abs=6)
+    # With a backbone, the larger of two estimates of the loss counts, so it errs on the low side.
+    assert real - 7 < np.mean([each["estimated_recall"] for each in old]) < real + 5
 
 
 def test_confidence_is_near_accuracy(story, second_run):
