@@ -40,7 +40,7 @@
   columns: [MIG, Rec, KL, Seeds]
   rows:
     - {name: sprites, experiment: sprites, settings: *fast, seeds: 2}
-    - {name: sprites-disentangled, experiment: sprites, settings: &disentangled {preset: fast, dream.disentangle: true, training: {min_steps: 750, max_steps: 1500, batch: 64}}, seeds: 2}
+    - {name: sprites-disentangled, experiment: sprites, settings: &disentangled {preset: fast, dream.disentangle: true, training: {min_steps: 750, max_steps: 1500}}, seeds: 2}
     - {name: sprites-svhn, experiment: sprites-svhn, settings: *fast}
     - {name: sprites-svhn-disentangled, experiment: sprites-svhn, settings: *disentangled}
 

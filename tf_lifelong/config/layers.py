@@ -77,6 +77,8 @@ def _bundled_layers(chosen: Config) -> list[Layer]:
     layers = [bundled["presets"][chosen.preset]]
     if set(chosen.labels or ()) == {0}:
         layers.append(bundled["without_labels"][chosen.preset])
+    if chosen.dream.disentangle:
+        layers.append(bundled["disentangled"])
     if chosen.photo.enabled and chosen.method in bundled["photos"]["methods"]:
         layers += [bundled["photos"]["always"], bundled["photos"][chosen.preset]]
     methods = {name: {} for name in _method_files()} | bundled["methods"]

@@ -36,6 +36,12 @@ without_labels:
   best:
     dream: {kl_weight: 0.05}
 
+# With `dream.disentangle`. Under its penalties, a dense encoder or a higher rate leaves z unused.
+disentangled:
+  model: {latent: 16, encoder: {coarse: [32]}}
+  training: {batch: 64, learning_rate: 0.002, min_steps: 750}
+  wake: {weight: 0}
+
 # With `photo.enabled`. A step costs several times as much, so batches are small.
 photos:
   methods: [vaegan, triplet, joint]

@@ -12,6 +12,9 @@ from tf_lifelong.methods.shared.context import TaskContext
 from tf_lifelong.methods.shared.noise import Noise, replica_count
 from tf_lifelong.methods.shared.stages import Terms
 
+_DEPENDENCE_WARMUP = 0.5
+"""A share of the stage. Latents that say nothing are independent, so they must learn first."""
+
 
 class DreamOutput(NamedTuple):
     """The terms of the bound, and what supervision needs from computing them."""
@@ -60,7 +63,8 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
     }
     if settings.disentangle and settings.total_correlation:
         dependence = _dependence(z[:real_rows], posterior[:real_rows])
-        weight = settings.total_correlation * math.prod(networks.shape)
+        warmup = tf.minimum(1.0, batch.progress / _DEPENDENCE_WARMUP)
+        weight = warmup * settings.total_correlation * math.prod(networks.shape)
         terms["total_correlation"] = weight * tf.reduce_mean(context.drawable(real) * dependence)
     shown = redrawn = tf.sigmoid(logits[:real_rows])
     if tf.is_tensor(drawable := context.drawable(real)):
