@@ -61,13 +61,14 @@ def autoencode(context: TaskContext, batch: Batch, noise: Noise) -> DreamOutput:
         "reconstruction": tf.reduce_mean(weights * losses.reconstruction(rows.images, logits)),
         "kl": tf.reduce_mean(weights * kl),
     }
+    drawable = context.drawable(real)
     if settings.disentangle and settings.total_correlation:
         dependence = _dependence(z[:real_rows], posterior[:real_rows])
         warmup = tf.minimum(1.0, batch.progress / _DEPENDENCE_WARMUP)
         weight = warmup * settings.total_correlation * math.prod(networks.shape)
-        terms["total_correlation"] = weight * tf.reduce_mean(context.drawable(real) * dependence)
+        terms["total_correlation"] = weight * tf.reduce_mean(drawable * dependence)
     shown = redrawn = tf.sigmoid(logits[:real_rows])
-    if tf.is_tensor(drawable := context.drawable(real)):
+    if tf.is_tensor(drawable):
         # The classifier has to learn a withheld class from its real images.
         shown = tf.where(tf.reshape(drawable, (-1, 1, 1, 1)) > 0, redrawn, real.images)
     reconstructions = tf.nest.map_structure(tf.stop_gradient, real._replace(images=shown))

@@ -43,9 +43,9 @@ def capacity_gap(kl: tf.Tensor, capacity: tf.Tensor, gamma: float) -> tf.Tensor:
 def total_correlation(z: tf.Tensor, posteriors: tfd.Normal) -> tf.Tensor:
     """log q(z) − Σ log q(zⱼ), where q is the mean of a batch's posteriors (Chen et al., 2018)."""
     each = posteriors.log_prob(z[:, None])
-    count = tf.math.log(tf.cast(tf.shape(each)[1], tf.float32))
-    joint = tf.reduce_logsumexp(tf.reduce_sum(each, axis=2), axis=1) - count
-    return joint - tf.reduce_sum(tf.reduce_logsumexp(each, axis=1) - count, axis=1)
+    log_count = tf.math.log(tf.cast(tf.shape(each)[1], tf.float32))
+    joint = tf.reduce_logsumexp(tf.reduce_sum(each, axis=2), axis=1) - log_count
+    return joint - tf.reduce_sum(tf.reduce_logsumexp(each, axis=1) - log_count, axis=1)
 
 
 def cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
