@@ -14,7 +14,7 @@ import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from tf_lifelong import images
 from tf_lifelong.images import ImageError, Preprocessing, fit_images, read_image
@@ -426,6 +426,26 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(orientation):
     assert sorted(images.decode_image(file, small.shape).pixels.size) == [130, 151]
     expected = scene.resize((64, 64), Image.Resampling.BICUBIC)
     np.testing.assert_allclose(read_image(file, small)[..., 0], expected, atol=4)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 2), st.sampled_from([1, 6]), st.booleans(), st.booleans()),
+        min_size=2,
+        max_size=6,
+    )
+)
+def test_a_jpeg_owes_nothing_to_the_one_read_before_it(kinds):
+    preview = encode(noise(8, 8, 3), "JPEG")
+    for seed, (scale, orientation, grey, progressive) in enumerate(kinds):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        pixels = noise(16 * scale, 24, *([] if grey else [3]), seed=seed)
+        file = encode(pixels, "JPEG", exif=exif.tobytes() + preview, progressive=progressive)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+        expected = fit_images(np.atleast_3d(upright)[None], COLOUR)[0]
+        np.testing.assert_array_equal(read_image(file, COLOUR), expected)
 
 
 def test_a_200_megapixel_photo_is_read():

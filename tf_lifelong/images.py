@@ -392,21 +392,38 @@ def _as_picture(image: Image.Image) -> Picture:
 def _decode_jpeg(content: bytes, shape: Shape | None) -> Picture:
     try:
         return _decode_whole_jpeg(content, shape)
-    except OSError as error:
-        if "truncated" not in str(error) or not (completed := _with_end_marker(content)):
+    except ValueError as error:
+        if "not enough image data" not in str(error):
             raise
+        if not (completed := _with_end_marker(content)):
+            raise ImageError("The file is truncated.") from error
         return _decode_whole_jpeg(completed, shape)
 
 
 def _decode_whole_jpeg(content: bytes, shape: Shape | None) -> Picture:
-    image, draft = _open(io.BytesIO(content), "JPEG"), None
+    # This marker opens a scan, and compressed pixels never hold it. The scan's length follows.
+    scan = content.rfind(b"\xff\xda\x00", 0, -1)
+    headers = content[: scan + 2 + content[scan + 3]] if scan > 0 else content
+    mode, size, settings, facts = _read_jpeg_headers(headers, shape)
+    return Picture(Image.frombytes(mode, size, content, "jpeg", *settings), **facts)
+
+
+@lru_cache(maxsize=1)
+def _read_jpeg_headers(
+    headers: bytes, shape: Shape | None
+) -> tuple[str, tuple[int, int], tuple[object, ...], dict[str, Any]]:
+    """Return the mode, the size, the decoder's settings, and the other fields of the `Picture`.
+
+    A thumbnail's headers take longer than its pixels, and a dataset's files often share theirs.
+    """
+    image: Any = _open(io.BytesIO(headers), "JPEG")
+    facts = {"profile": image.info.get("icc_profile"), "orientation": _orientation(image)}
     if shape and min(image.size) >= 2 * _DRAFT_SIDE:
         height, width = (max(_DRAFT_SIDE, round(_DRAFT_MARGIN * side)) for side in shape[:2])
-        is_sideways = _orientation(image) in _SIDEWAYS
-        draft = image.draft(None, (height, width) if is_sideways else (width, height))
-    picture = _as_picture(image)
-    picture.extent = draft[1][2:] if draft else None
-    return picture
+        wanted = (height, width) if facts["orientation"] in _SIDEWAYS else (width, height)
+        if draft := image.draft(None, wanted):
+            facts["extent"] = draft[1][2:]
+    return image.mode, image.size, (*image.tile[0].args, *image.decoderconfig), facts
 
 
 def _with_end_marker(content: bytes) -> bytes | None:

@@ -30,7 +30,7 @@ from tf_lifelong.images import (
 PIXELS_PER_OPENING = 10_000
 PIXELS_PER_JOB = 5_000_000
 # Smaller images spend their time in Python, so that threads would queue for the interpreter.
-FEWEST_PIXELS_FOR_THREADS = 40_000
+FEWEST_PIXELS_FOR_THREADS = 20_000
 # Below this, starting processes takes longer than they save.
 FEWEST_JOBS_FOR_PROCESSES = 16
 MOST_WORKERS = 16
