@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 _STDERR = 2
+_IDLE_PASSES = ("loop_optimization", "shape_optimization", "implementation_selector")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -61,7 +62,7 @@ def _keep_freed_memory() -> None:
 
 
 class _QuietTensorFlow(MetaPathFinder):
-    """Silences the import of TensorFlow, wherever in a command it comes."""
+    """Silences and trims the start of TensorFlow, wherever in a command it comes."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -77,6 +78,8 @@ class _QuietTensorFlow(MetaPathFinder):
                 execute(module)
                 module.config.list_physical_devices()
             module.get_logger().setLevel(logging.ERROR)
+            # Every task traces its step anew, and these passes find nothing in it to change.
+            module.config.optimizer.set_experimental_options(dict.fromkeys(_IDLE_PASSES, False))
 
         spec.loader.exec_module = execute_quietly  # type: ignore[method-assign]
         return spec

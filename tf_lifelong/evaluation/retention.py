@@ -117,6 +117,8 @@ class Drift:
     """Of each old pair's draws, before and after."""
     probes: Split | None = None
     """Drawn by the previous generator, and labelled by pair."""
+    probe_features: tuple[np.ndarray, np.ndarray] | None = None
+    """Before and after."""
 
     @classmethod
     def between(
@@ -128,20 +130,21 @@ class Drift:
     ) -> Drift:
         """Fit the map on probes, and on any `real` images, whose new `features` are given."""
         probes, old = _probes(previous), previous.statistics
+
+        def before_and_after(images: Split) -> tuple[np.ndarray, np.ndarray]:
+            return classifier_features(previous, images), classifier_features(model, images)
+
+        plain = before_and_after(probes) if probes else None
         if not old:
-            return cls(previous, model, probes=probes)
-        samples: list[tuple[np.ndarray, np.ndarray, float]] = []
-        stand_ins = [(probes, _PLAIN_WEIGHT)] if probes else []
+            return cls(previous, model, probes=probes, probe_features=plain)
+        samples = [(*plain, _PLAIN_WEIGHT)] if plain else []
         if real and features is not None:
             rows = np.random.default_rng(0).permutation(len(real))[:_MOST_REAL_IMAGES]
             before = classifier_features(previous, real.subset(rows))
             samples.append((before, features[rows], _REAL_WEIGHT))
             if probes:
                 donors = real.images(np.resize(rows, len(probes)))
-                stand_ins.append((_with_detail(probes, donors), _DETAILED_WEIGHT))
-        for images, weight in stand_ins:
-            before, after = (classifier_features(each, images) for each in (previous, model))
-            samples.append((before, after, weight))
+                samples.append((*before_and_after(_with_detail(probes, donors)), _DETAILED_WEIGHT))
         matrix, offset = _fit_map(samples, old.mean.shape[1])
         logits = {
             pair: (
@@ -150,14 +153,12 @@ class Drift:
             )
             for pair, draws in _draws(previous).items()
         }
-        return cls(previous, model, old.transformed(matrix, offset), logits, probes)
+        return cls(previous, model, old.transformed(matrix, offset), logits, probes, plain)
 
     def estimates(self) -> tuple[Retention, ...]:
         """Return an estimate for each pair of the previous model."""
         catalog = self.previous.catalog
-        kept, drawing = (
-            _probe_shares(self.previous, self.model, self.probes) if self.probes else ({}, {})
-        )
+        kept, drawing = self._probe_shares()
         for pair, logits in (self.logits or {}).items():
             before, after = (
                 np.mean(x.argmax(axis=1) == catalog.pairs[pair].class_id) for x in logits
@@ -176,6 +177,27 @@ class Drift:
             gaps += list(fresh.overconfidence / fresh.images[:, None])
             images += fresh.images.sum()
         return choose_temperature(images * np.mean(gaps or [0 * TEMPERATURES], axis=0), usual=1)
+
+    def _probe_shares(self) -> tuple[dict[int, float], dict[int, float]]:
+        """Return by pair what the classifier kept, and what the generator kept (eq. 10 and 11).
+
+        Each can fail alone. So the new classifier judges the old generator's images, and the old
+        classifier judges the new generator's.
+        """
+        previous, model, old = self.previous, self.model, self.probes
+        if not (old and self.probe_features):
+            return {}, {}
+        new = Split.of(model.generate_pairs(old.labels, np.random.default_rng(0)).x, old.labels)
+        before = _probe_scores(previous, old, self.probe_features[0])
+        one_more = len(set(old.labels)) / len(old)
+        classifier, generator = (
+            {pair: (after[pair] + one_more) / (score + one_more) for pair, score in before.items()}
+            for after in (
+                _probe_scores(model, old, self.probe_features[1]),
+                _probe_scores(previous, new, classifier_features(previous, new)),
+            )
+        )
+        return classifier, generator
 
 
 def classifier_features(model: Model, images: Split) -> np.ndarray:
@@ -262,33 +284,17 @@ def _with_detail(probes: Split, donors: np.ndarray) -> Split:
     return Split.of((probes.images() + detail).clip(0, 255).astype(np.uint8), probes.labels)
 
 
-def _probe_shares(
-    previous: Model, model: Model, old: Split
-) -> tuple[dict[int, float], dict[int, float]]:
-    """Return by pair what the classifier kept, and what the generator kept (eq. 10 and 11).
-
-    Each can fail alone. So the new classifier judges the old generator's images, and the old
-    classifier judges the new generator's.
-    """
-    new = Split.of(model.generate_pairs(old.labels, np.random.default_rng(0)).x, old.labels)
-    before, one_more = _probe_scores(previous, old), len(set(old.labels)) / len(old)
-    classifier, generator = (
-        {pair: (after[pair] + one_more) / (score + one_more) for pair, score in before.items()}
-        for after in (_probe_scores(model, old), _probe_scores(previous, new))
-    )
-    return classifier, generator
-
-
-def _probe_scores(judge: Model, probes: Split) -> dict[int, float]:
+def _probe_scores(judge: Model, probes: Split, features: np.ndarray) -> dict[int, float]:
     """Return each pair's accuracy or, without labels, the variance that reconstruction explains."""
-    encoding, scores = judge.encode(probes), {}
+    scores = {}
     for pair in np.unique(probes.labels).tolist():
         rows, class_id = probes.labels == pair, judge.catalog.pairs[pair].class_id
         if class_id != UNLABELLED:
-            scores[pair] = float(np.mean(encoding.class_probs[rows].argmax(axis=1) == class_id))
+            answers = classifier_logits(judge, features[rows]).argmax(axis=1)
+            scores[pair] = float(np.mean(answers == class_id))
         elif ENCODER in judge.parts:
             pixels = probes.images(rows).astype(np.float32)
-            error = np.square(judge.decode(*(x[rows] for x in encoding.latents)) - pixels).mean()
+            error = np.square(judge.reconstruct(probes.subset(rows)) - pixels).mean()
             scores[pair] = max(0, 1 - error / (pixels.var(axis=0).mean() + 1))
     return scores
 

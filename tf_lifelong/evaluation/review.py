@@ -56,10 +56,11 @@ def review(
 
     row: list[float | None] = [None] * len(catalog.tasks)
     for scored in watched:
+        is_held_out = scored.test is task.test and np.array_equal(held_out.rows, test.rows)
         # With a backbone, cross-validation says far more than a handful of held-out images.
-        if len(scored.test) >= (_FEWEST_TO_MEASURE if model.backbone else 1):
-            probs = model.predict(scored.test).class_probs
-            row[catalog.tasks.index(scored.name)] = accuracy(true_classes(catalog, scored), probs)
+        if not is_held_out and len(scored.test) >= (_FEWEST_TO_MEASURE if model.backbone else 1):
+            truth, scores = true_classes(catalog, scored), _class_scores(model, scored.test)
+            row[catalog.tasks.index(scored.name)] = accuracy(truth, scores)
         elif scored.name == task.name:
             row[-1] = accuracy(held_out.class_ids, held_out.logits)
     labels = held_out.class_ids[held_out.class_ids != UNLABELLED]
@@ -151,6 +152,13 @@ def _calibrate_classifier(
         checked,
         drift.estimates(),
     )
+
+
+def _class_scores(model: Model, images: Split) -> np.ndarray:
+    """Return scores that rank the classes as `predict` does, without running the encoder."""
+    if model.backbone:
+        return model.predict(images).class_probs
+    return retention.classifier_logits(model, retention.classifier_features(model, images))
 
 
 def _with_calibration(model: Model, held_out: HeldOut) -> Calibration | None:
