@@ -37,8 +37,9 @@ class Networks:
     ) -> None:
         self.plan, self.shape, self.catalog = plan, shape, catalog
         sizes = plan, shape, len(catalog.slots), len(catalog.tasks), policy
-        images, z = tf.zeros((1, *shape)), tf.zeros((1, plan.latent))
-        c, a = self.one_hot(tf.zeros(1, tf.int32), tf.zeros(1, tf.int32))
+        # A call builds the layers. Without AVX-512, oneDNN convolves two images faster than one.
+        images, z = tf.zeros((2, *shape)), tf.zeros((2, plan.latent))
+        c, a = self.one_hot(tf.zeros(2, tf.int32), tf.zeros(2, tf.int32))
         recipes = {
             ENCODER: (Encoder, (plan, shape, policy), (images,)),
             CLASSIFIER: (Classifier, sizes, (images, z)),
