@@ -9,6 +9,7 @@ from tf_lifelong.model.catalog import Catalog, Pair
 from tf_lifelong.model.extraction import shrink
 from tf_lifelong.model.head import GaussianHead, PooledCovariance
 from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.statistics_fitting import strangeness
 
 WIDTH = 96
 TYPICAL = np.ones(WIDTH, np.float32)
@@ -113,3 +114,11 @@ def test_a_thumbnail_is_the_mean_of_the_area_that_each_pixel_covers():
     images = np.random.default_rng(0).integers(256, size=(2, 12, 18, 3), dtype=np.uint8)
     fine = images.repeat(4, axis=1).repeat(5, axis=2).reshape(2, 4, 12, 5, 18, 3)
     np.testing.assert_array_equal(shrink(images, (4, 5, 3)), np.floor(fine.mean(axis=(2, 4)) + 0.5))
+
+
+def test_rounding_does_not_move_the_strangeness_of_a_class_whose_images_are_much_alike():
+    groups = [(label, features(label, 200, spacing=20)) for label in range(3)]
+    pooled = PooledCovariance(fitted(*groups)[0])
+    x = features(0, 50, seed=9, spacing=20)
+    rounded, exact = strangeness(pooled, x), strangeness(pooled, x.astype(np.float64))
+    assert (np.abs(rounded - exact).max(axis=0) < 1e-4 * exact.std(axis=0)).all()

@@ -192,15 +192,21 @@ class NoveltyHead:
         self._usual_distance = spread * (1 + statistics.mean_error)
 
     def strangeness(self, features: Array, ops: ModuleType = np) -> tuple[Array, Array, Array]:
-        """Return a mask of each image's nearest Gaussian, and both measures against every one."""
+        """Return a mask of each image's nearest Gaussian, and both measures, which hold there."""
         x = (features - self._centre) @ self.whitening
-        squares, along = ops.sum(ops.square(x), axis=1, keepdims=True), x @ self._axes
-        cosine = along / ops.sqrt(squares + 1e-12)
-        distance = ops.maximum(squares - 2 * self._lengths * along + self._lengths**2, 1e-12)
+        along = x @ self._axes
+        nearest = along >= ops.max(along, axis=1, keepdims=True)
+        chosen = ops.where(nearest, ops.ones_like(along), ops.zeros_like(along))
+        chosen = chosen / ops.sum(chosen, axis=1, keepdims=True)
+        axis, length = chosen @ self._axes.T, chosen @ self._lengths[:, None]
+        # Both are taken from differences. For a class whose images are much alike, dot products
+        # would cancel in float32, and each runtime would be left with a rounding of its own.
+        versine = _squares(x / ops.sqrt(_squares(x, ops) + 1e-12) - axis, ops) / 2  # 1 − cosine
+        distance = ops.maximum(_squares(x - length * axis, ops), 1e-12)
         shortfall = ops.clip(1 - along / self._usual_reach, -1.0, 2.0)
         return (
-            cosine >= ops.max(cosine, axis=1, keepdims=True),
-            (self._usual_cosine - cosine) / self._cosine_deviation
+            nearest,
+            (versine - (1 - self._usual_cosine)) / self._cosine_deviation
             + shortfall / self._reach_deviation,
             ops.log(distance / self._usual_distance),
         )
@@ -241,6 +247,10 @@ def softmax(logits: Array, ops: ModuleType = np) -> Array:
         return logits
     odds = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
     return odds / ops.sum(odds, axis=1, keepdims=True)
+
+
+def _squares(rows: Array, ops: ModuleType) -> Array:
+    return ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
 def _merge(
