@@ -26,13 +26,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_GRAPH_REVISION = 2
+_GRAPH_REVISION = 3
 """Raise this when the conversion changes, so that cached graphs are made again."""
 _LEAST_FAST_COSINE = 0.98
 _FLOAT_TOLERANCE = 1e-4
 _OUTPUT_VARIANCE, _EARLIER_LAYER_VARIANCE, _SPREAD_VARIANCE = 0.5, 0.2, 0.05
-_CPU_INFO = Path("/proc/cpuinfo")
-_VNNI_FLAGS = ("avx512_vnni", "avx_vnni")
 
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -136,16 +134,8 @@ def _open_graph(graph: bytes) -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    # Without VNNI, an x86 processor overflows in the fastest kind of int8 product.
-    if cpu_flags().isdisjoint(_VNNI_FLAGS):
-        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     return lambda image: session.run(None, {"image": image[None]})[0][0]
-
-
-def cpu_flags() -> set[str]:
-    """Return the processor's instruction sets, as Linux names them."""
-    return set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
 
 
 @cache

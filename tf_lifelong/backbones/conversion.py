@@ -63,7 +63,10 @@ def quantise_products(model: onnx.ModelProto) -> None:
             return [node]
         rows, kernel, bias = node.input
         weights = numpy_helper.to_array(constants[kernel])
-        scale = np.abs(weights).max(axis=0).clip(min=1e-12) / 127
+        # Without VNNI, x86 adds the products of each two neighbouring inputs in 16 bits. That
+        # cannot overflow if the sum of their two weights fits in 8 bits too.
+        sums = weights[:-1:2] + weights[1::2]
+        scale = np.abs(np.vstack([weights, sums])).max(axis=0).clip(min=1e-12) / 127
         integers = np.rint(weights / scale).astype(np.int8)
         constants[kernel].CopyFrom(numpy_helper.from_array(integers, kernel))
         model.graph.initializer.append(numpy_helper.from_array(scale, f"{kernel}/scale"))

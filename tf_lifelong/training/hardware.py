@@ -8,11 +8,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tf_lifelong.backbones.backbone import cpu_flags
 from tf_lifelong.config.settings import GRAIN, Training
 from tf_lifelong.errors import LifelongError
 
 _NVIDIA_DRIVER = Path("/proc/driver/nvidia")
+_CPU_INFO = Path("/proc/cpuinfo")
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 _FIRST_BFLOAT16_GPU = (8, 0)
 
@@ -109,4 +109,4 @@ def _has_bfloat16() -> bool:
     # Without oneDNN, bfloat16 convolutions are emulated and some twenty times slower.
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
         return False
-    return not _BFLOAT16_FLAGS.isdisjoint(cpu_flags())
+    return _CPU_INFO.exists() and not _BFLOAT16_FLAGS.isdisjoint(_CPU_INFO.read_text().split())
