@@ -60,7 +60,7 @@ def tagged_model():
         },
         records=records,
         version=len(TASKS),
-        statistics=ClassStatistics(ids, ids, tags, tags, tags),
+        statistics=ClassStatistics(ids, ids, tags, tags, tags, tags),
         calibration=Calibration(ids, tags, tags, tags, tags),
         training_filter=TrainingFilter(ids, ids, ids),
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 
 from tf_lifelong.model import head
@@ -31,7 +32,7 @@ def fitted(*groups):
     catalog = Catalog(tuple(map(str, range(len(groups)))), classes, pairs)
     rows = (ClassStatistics.fit(pair, x, TYPICAL) for pair, (_, x) in enumerate(groups))
     statistics = ClassStatistics.joined(rows)
-    return statistics, GaussianHead(PooledCovariance(statistics), catalog)
+    return statistics, GaussianHead(PooledCovariance(statistics), catalog, None)
 
 
 def recall(gaussians, label, **options):
@@ -48,8 +49,10 @@ def test_the_statistics_are_the_mean_and_the_covariance():
     assert np.linalg.norm(rebuilt - covariance) < 0.03 * np.linalg.norm(covariance)
 
 
-def test_the_logits_are_gaussian_log_likelihoods(monkeypatch):
+def test_without_the_densities_the_logits_are_gaussian_log_likelihoods(monkeypatch):
     monkeypatch.setattr(head, "_VOLUME_WEIGHT", 1)
+    monkeypatch.setattr(head, "_WHITENED_WEIGHT", 0)
+    monkeypatch.setattr(head, "_EMBEDDING_WEIGHT", 0)
     statistics, gaussians = fitted((0, features(0, 300)), (1, features(1, 300)))
     whitening = PooledCovariance(statistics).whitening(gaussians._ridge).astype(float)
     pooled, own = (
@@ -108,6 +111,49 @@ def test_no_single_images_features_are_stored(count):
     outside = deviations - deviations @ np.linalg.pinv(factors) @ factors
     usual = np.linalg.norm(features(0, 100) - features(0, 1000, 1).mean(axis=0), axis=1).mean()
     assert np.linalg.norm(outside, axis=1).min() > 0.2 * usual
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_prototype_gives_away_a_burst_of_photos(seed):
+    rng = np.random.default_rng(seed)
+    scenes = features(0, int(rng.integers(4, 40)), seed)
+    frames = scenes.repeat(rng.integers(1, 30, len(scenes)), axis=0)
+    frames += rng.normal(0, 0.01, frames.shape)
+    statistics = ClassStatistics.fit(0, frames, TYPICAL)
+    gaps = cdist(statistics.mean + statistics.prototypes[0], frames, "sqeuclidean")
+    assert gaps.min() > 0.09 * frames.var(axis=0).sum()
+
+
+def test_prototypes_do_not_depend_on_the_order_of_the_files():
+    x = features(0, 200)
+    first, second = (ClassStatistics.fit(0, rows, TYPICAL).prototypes for rows in (x, x[::-1]))
+    assert len(np.unique(first[0], axis=0)) > 8
+    np.testing.assert_allclose(first, second, atol=1e-3)
+
+
+def test_prototypes_separate_classes_whose_gaussians_are_the_same():
+    def corners(label, count, seed):
+        x = features(0, count, 2 * seed + label)
+        signs = np.resize([1, -1], count)
+        x[:, 0] += 4 * signs
+        x[:, 1] += 4 * signs * (-1) ** label
+        x[:, 2] += 4 * np.resize([1, 1, -1, -1], count)
+        x[:, 3] += 4 * np.resize([1, -1, -1, 1], count) * (-1) ** label
+        return x
+
+    _, gaussians = fitted((0, corners(0, 400, 0)), (1, corners(1, 400, 0)))
+    for label in range(2):
+        assert np.mean(gaussians.logits(corners(label, 200, 1))[0].argmax(axis=1) == label) > 0.95
+
+
+def test_a_class_between_two_others_keeps_its_images(monkeypatch):
+    def missed():
+        _, gaussians = fitted(*((n, features(0, 400, n, shift=0.15 * n)) for n in range(3)))
+        return np.mean(gaussians.logits(features(0, 2000, 9, shift=0.15))[0].argmax(axis=1) != 1)
+
+    with_height = missed()
+    monkeypatch.setattr(head, "_SQUARED_HEIGHT", 1e-9)
+    assert with_height < min(0.05, 0.8 * missed())
 
 
 def test_a_thumbnail_is_the_mean_of_the_area_that_each_pixel_covers():

@@ -12,7 +12,7 @@ import numpy as np
 from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.images import Preprocessing, Shape, fit_nhwc
-from tf_lifelong.model.head import Array
+from tf_lifelong.model.tables import Array
 
 _IMAGES_AT_ONCE = 128
 _SECONDS_BETWEEN_LOGGED_BARS = 30

@@ -8,17 +8,14 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.model.catalog import Catalog
+from tf_lifelong.model.prototypes import KernelDensity
 from tf_lifelong.model.statistics import RANK, ClassStatistics, main_directions
-from tf_lifelong.model.tables import Table
-
-Array = Any
-"""A NumPy array or a tensor."""
+from tf_lifelong.model.tables import Array, Table
 
 TEMPERATURES = np.geomspace(0.01, 1000, 101)
 """The grid on which overconfidence is recorded."""
@@ -37,6 +34,10 @@ _VOLUME_WEIGHT = 2
 _SMALL_CLASS_ALLOWANCE = 1 / 20
 """A small class has few directions of its own to explain an image by. To make up for that, its
 mean's error is taken off again, and half as much more, up to this share of the pooled spread."""
+_WHITENED_WEIGHT, _EMBEDDING_WEIGHT = 0.3, 0.2
+"""What the kernel densities count beside the log-likelihood, as shares of the pooled spread."""
+_SQUARED_HEIGHT = 0.05
+"""Of the point from which whitened angles are taken, as a share of the pooled spread."""
 _ORIGIN_WEIGHT = 0.05
 """The origin counts as this much of a class in the centre, to give a lone class a direction."""
 _REACH_WEIGHT = 1.0
@@ -99,10 +100,14 @@ class GaussianHead:
     """Classifies by Mahalanobis distance, with a covariance for each class.
 
     That covariance is the pooled one plus a share of the class's own, which has a low rank. So one
-    product scores every class (by Woodbury's identity).
+    product scores every class (by Woodbury's identity). Two kernel densities over the class's
+    prototypes are added: one after whitening, and one in the embedding as the backbone gives it,
+    which is steadier on photos that show several things.
     """
 
-    def __init__(self, pooled: PooledCovariance, catalog: Catalog) -> None:
+    def __init__(
+        self, pooled: PooledCovariance, catalog: Catalog, embedding_size: int | None
+    ) -> None:
         statistics, self._classes = pooled.statistics, len(catalog.classes)
         self._centre = statistics.mean.mean(axis=0)
         per_class = statistics.count.sum() / len(set(catalog.pair_classes.tolist()))
@@ -125,8 +130,10 @@ class GaussianHead:
         groups, self._group_of_row = np.unique(keys, return_inverse=True)
         self._groups_of_class = None
         if merged.any():
-            own = [np.unique(self._group_of_row[class_ids == c]) for c in range(self._classes)]
-            self._groups_of_class = np.array([np.resize(g, max(map(len, own))) for g in own])
+            self._groups_of_class = _padded(
+                [np.unique(self._group_of_row[class_ids == c]) for c in range(self._classes)]
+            )
+        self._rows_of_group = _padded([np.flatnonzero(keys == group) for group in groups])
         members = (keys == group for group in groups)
         gaussians = [_merge(statistics.count[m], means[m], factors[m], errors[m]) for m in members]
         group_means, roots, group_errors = map(np.array, zip(*gaussians, strict=True))
@@ -147,12 +154,24 @@ class GaussianHead:
         )
         self.task_of_row = np.eye(len(catalog.tasks), dtype=np.float32)[task_ids]
 
+        prototypes = statistics.mean[:, None] + statistics.prototypes
+        whitened = (prototypes - self._centre).reshape(-1, means.shape[1]) @ self._whitening
+        self._spread, self._embedding = spread, slice(embedding_size)
+        self._whitened_density = KernelDensity(
+            whitened.reshape(prototypes.shape), math.sqrt(_SQUARED_HEIGHT * spread)
+        )
+        self._embedding_density = KernelDensity(prototypes[..., self._embedding])
+
     def logits(self, features: Array, ops: ModuleType = np) -> tuple[Array, Array]:
-        """Return the log-likelihood of each class, and of each row of the statistics."""
+        """Return the logit of each class, and of each row of the statistics."""
         x = (features - self._centre) @ self._whitening
         along = ops.square(x @ self._directions - self._mean_along)
         explained = ops.sum(ops.reshape(along, (-1, len(self._bias), RANK)), axis=2)
-        groups = x @ self._means + 0.5 * explained + self._bias
+        densities = _WHITENED_WEIGHT * self._whitened_density(x, ops)
+        densities += _EMBEDDING_WEIGHT * self._embedding_density(features[:, self._embedding], ops)
+        # The best row stands for its group: a mean would make old conditions pay for new ones.
+        nearness = ops.max(ops.take(densities, self._rows_of_group, axis=1), axis=2)
+        groups = x @ self._means + 0.5 * explained + self._bias + self._spread * nearness
         rows = ops.take(groups, self._group_of_row, axis=1) + x @ self._row_offsets + self._row_bias
         if self._groups_of_class is None:
             return groups[:, : self._classes], rows
@@ -251,6 +270,12 @@ def softmax(logits: Array, ops: ModuleType = np) -> Array:
 
 def _squares(rows: Array, ops: ModuleType) -> Array:
     return ops.sum(ops.square(rows), axis=1, keepdims=True)
+
+
+def _padded(indices: list[np.ndarray]) -> np.ndarray:
+    """Return a matrix in which short rows repeat themselves, which changes no maximum."""
+    width = max(map(len, indices))
+    return np.array([np.resize(row, width) for row in indices])
 
 
 def _merge(

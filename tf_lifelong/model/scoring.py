@@ -8,7 +8,6 @@ import numpy as np
 
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.head import (
-    Array,
     Calibration,
     GaussianHead,
     NoveltyHead,
@@ -17,6 +16,7 @@ from tf_lifelong.model.head import (
 )
 from tf_lifelong.model.results import UNKNOWN_ABOVE
 from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.tables import Array
 
 _CLOSE_MARGIN = 1.5
 """In logits. int8 moves the margin between two classes by less than this."""
@@ -41,7 +41,7 @@ class Scorer:
 
     @cached_property
     def gaussians(self) -> GaussianHead:
-        return GaussianHead(self.pooled, self.catalog)
+        return GaussianHead(self.pooled, self.catalog, self.embedding_size)
 
     @cached_property
     def novelty(self) -> NoveltyHead:

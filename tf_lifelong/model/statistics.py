@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tf_lifelong.model.prototypes import find_prototypes
 from tf_lifelong.model.tables import Table
 
 RANK = 64
@@ -35,6 +36,8 @@ class ClassStatistics(Table):
     factors: np.ndarray
     """float16 [rows, RANK, features]. The covariance is factorsᵀ factors + diag(variance)."""
     variance: np.ndarray
+    prototypes: np.ndarray
+    """float16 [rows, PROTOTYPES, features], as offsets from the mean."""
 
     @classmethod
     def fit(cls, pair: int, features: np.ndarray, typical_variance: np.ndarray) -> ClassStatistics:
@@ -47,6 +50,7 @@ class ClassStatistics(Table):
         count, mean = len(features), features.mean(axis=0)
         deviations = (features - mean) / np.float32(max(1, count - 1) ** 0.5)
         variance = np.square(deviations).sum(axis=0)
+        prototypes = find_prototypes(features - mean)
         factors = np.zeros((RANK, len(mean)), np.float32)
         if count >= _FEWEST_FOR_DIRECTIONS:
             lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
@@ -57,14 +61,25 @@ class ClassStatistics(Table):
         if noise := float(_noise_share(count)):
             rng = np.random.default_rng(zlib.crc32(features.tobytes()))
             mean = mean + np.sqrt(noise * typical_variance) * rng.standard_normal(len(mean))
-        return cls._of(pair, count, mean, factors, variance)
+        return cls._of(pair, count, mean, factors, variance, prototypes)
 
     @classmethod
     def _of(
-        cls, pair: int, count: int, mean: np.ndarray, factors: np.ndarray, variance: np.ndarray
+        cls,
+        pair: int,
+        count: int,
+        mean: np.ndarray,
+        factors: np.ndarray,
+        variance: np.ndarray,
+        prototypes: np.ndarray,
     ) -> ClassStatistics:
         rest = (variance - np.square(factors).sum(axis=0)).clip(min=0)
-        floats = mean.astype(np.float32), factors.astype(np.float16), rest.astype(np.float32)
+        floats = (
+            mean.astype(np.float32),
+            factors.astype(np.float16),
+            rest.astype(np.float32),
+            prototypes.astype(np.float16),
+        )
         return cls(
             np.array([pair], np.int32), np.array([count], np.int32), *(a[None] for a in floats)
         )
@@ -81,9 +96,8 @@ class ClassStatistics(Table):
             factors = self.factors[row].astype(np.float32)
             root = np.vstack([factors @ matrix, np.sqrt(self.variance[row])[:, None] * matrix])
             mean, variance = self.mean[row] @ matrix + offset, np.square(root).sum(axis=0)
-            rows.append(
-                self._of(pair, self.count[row], mean, main_directions(root, RANK), variance)
-            )
+            factors, prototypes = main_directions(root, RANK), self.prototypes[row] @ matrix
+            rows.append(self._of(pair, self.count[row], mean, factors, variance, prototypes))
         return self.joined(rows)
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> np.ndarray:

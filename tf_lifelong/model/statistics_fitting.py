@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.head import (
@@ -48,7 +49,7 @@ def fit_task(
 
 
 def self_train(
-    catalog: Catalog, features: np.ndarray, class_ids: np.ndarray, typical_variance: np.ndarray
+    catalog: Catalog, features: np.ndarray, class_ids: np.ndarray, backbone: Backbone
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return labels for a partly labelled task: for the confident images, and for all.
 
@@ -61,10 +62,12 @@ def self_train(
     # The earlier tasks take no part, so that their order cannot matter.
     pairs = (p._replace(task_id=0, class_id=i) for i, p in enumerate(catalog.pairs[-len(own) :]))
     alone = Catalog(catalog.tasks[-1:], tuple(map(str, own)), tuple(pairs))
+    typical_variance = backbone.typical_variance(features.shape[1])
     for share in _SELF_TRAINING_SHARES:
         labels = np.where(confident == UNLABELLED, UNLABELLED, np.searchsorted(own, confident))
         pooled = PooledCovariance(fit_task(alone, features, labels, typical_variance))
-        logits, _ = GaussianHead(pooled, alone).logits(features[missing])
+        head = GaussianHead(pooled, alone, backbone.record.embedding_size)
+        logits, _ = head.logits(features[missing])
         best, margins = logits.argmax(axis=1), np.ptp(np.sort(logits)[:, -2:], axis=1)
         confident, guessed = class_ids.copy(), class_ids.copy()
         guessed[missing] = own[best]
@@ -80,10 +83,10 @@ def cross_validate(
     features: np.ndarray,
     class_ids: np.ndarray,
     folds: np.ndarray,
-    typical_variance: np.ndarray,
+    backbone: Backbone,
 ) -> list[HeldOut]:
     """Score each fold of a task's images by statistics fitted to the others."""
-    results = []
+    results, typical_variance = [], backbone.typical_variance(features.shape[1])
     for fold in range(_FOLDS):
         held = folds == fold
         held &= np.isin(class_ids, class_ids[~held])
@@ -95,7 +98,8 @@ def cross_validate(
             fitted = replace(fitted, count=(fitted.count * whole // kept).astype(np.int32))
             pooled = PooledCovariance(ClassStatistics.joined([earlier, fitted]))
             rows = np.flatnonzero(held)
-            logits, _ = GaussianHead(pooled, catalog).logits(features[rows])
+            head = GaussianHead(pooled, catalog, backbone.record.embedding_size)
+            logits, _ = head.logits(features[rows])
             results.append(
                 HeldOut(rows, class_ids[rows], logits, strangeness(pooled, features[rows]))
             )

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+
+Array = Any
+"""A NumPy array or a tensor."""
 
 REMOVED = -1
 

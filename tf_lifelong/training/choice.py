@@ -127,7 +127,8 @@ def _backbone_accuracy(backbone: Backbone, task: Task) -> float:
     )
     class_ids = [catalog.class_ids(task.class_names, s.labels) for s in (task.train, task.test)]
     statistics = fit_task(catalog, train, class_ids[0], backbone.typical_variance(train.shape[1]))
-    logits, _ = GaussianHead(PooledCovariance(statistics), catalog).logits(test)
+    head = GaussianHead(PooledCovariance(statistics), catalog, backbone.record.embedding_size)
+    logits, _ = head.logits(test)
     return 100 * float(np.mean(logits.argmax(axis=1) == class_ids[1]))
 
 

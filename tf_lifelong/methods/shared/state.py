@@ -52,18 +52,15 @@ class TaskState:
 
     def fit_statistics(self) -> None:
         """Add the task's Gaussians, cross-validate them, and label the images that lack a label."""
-        assert self.previous.backbone
-        features, given, earlier = (
-            self.train.features(),
-            self.train.labels,
-            self.previous.statistics,
-        )
-        typical = self.previous.backbone.typical_variance(features.shape[1])
-        confident, guessed = self_train(self.catalog, features, given, typical)
+        backbone, earlier = self.previous.backbone, self.previous.statistics
+        assert backbone
+        features, given = self.train.features(), self.train.labels
+        typical = backbone.typical_variance(features.shape[1])
+        confident, guessed = self_train(self.catalog, features, given, backbone)
         fitted = fit_task(self.catalog, features, confident, typical)
         self.statistics = ClassStatistics.joined([earlier, fitted])
         folds = deal_folds(self.train.digests(), (given != UNLABELLED) | (guessed == UNLABELLED))
-        self.held_out = cross_validate(earlier, self.catalog, features, confident, folds, typical)
+        self.held_out = cross_validate(earlier, self.catalog, features, confident, folds, backbone)
         self.train = replace(self.train, labels=guessed)
 
     def model(self, **facts: Any) -> Model:

@@ -1,0 +1,60 @@
+"""Prototypes: the centres of a class's clusters, which hold the shape that a Gaussian misses."""
+
+import warnings
+from types import ModuleType
+
+import numpy as np
+
+from tf_lifelong.model.tables import Array
+
+PROTOTYPES = 16
+"""For each Gaussian. One with fewer clusters repeats them, the largest first."""
+
+_IMAGES_PER_CLUSTER, _FEWEST_IN_CLUSTER = 8, 4
+_LEAST_GAP = 0.1
+"""No centre is nearer to an image than this share of the class's spread, in squares. The centre of
+a burst of photos would give away their features."""
+_CONCENTRATION = 20
+"""Of the von Mises-Fisher kernel around each prototype."""
+
+
+def find_prototypes(deviations: np.ndarray) -> np.ndarray:
+    """Return `PROTOTYPES` centres of k-means clusters of some rows, whose mean is zero."""
+    centres = np.zeros((1, deviations.shape[1]), np.float32)
+    if (count := min(PROTOTYPES, len(deviations) // _IMAGES_PER_CLUSTER)) > 1:
+        from scipy.cluster.vq import kmeans2, vq  # Reading and editing a model do without it.
+
+        # Sorted, so that the order of the files cannot change which rows k-means starts from.
+        rows = deviations[np.argsort(deviations.sum(axis=1))]
+        least_gap = np.sqrt(_LEAST_GAP * np.square(rows).sum(axis=1).mean())
+        with warnings.catch_warnings(action="ignore"):  # It warns of empty clusters.
+            found, _ = kmeans2(rows, count, minit="points", rng=0, check_finite=False)
+        sizes = np.bincount(vq(rows, found, check_finite=False)[0], minlength=count)
+        gaps = vq(found, rows, check_finite=False)[1]
+        safe = np.flatnonzero((sizes >= _FEWEST_IN_CLUSTER) & (gaps >= least_gap))
+        if len(safe) > 1:
+            centres = found[safe[np.argsort(-sizes[safe])]]
+    return np.resize(centres, (PROTOTYPES, centres.shape[1]))
+
+
+class KernelDensity:
+    """Scores how near in angle an image is to each Gaussian's prototypes.
+
+    Angles are taken from a point at `height` above the origin. Without a height, a class that lies
+    at the origin, between two others, would have no direction and lose its images to them.
+    """
+
+    def __init__(self, prototypes: np.ndarray, height: float = 1e-6) -> None:
+        rows, self._height = prototypes.reshape(-1, prototypes.shape[2]), np.float32(height)
+        lengths = self._lengths(rows, np)
+        self._axes, self._rises = (rows / lengths).T, self._height / lengths[:, 0]
+
+    def __call__(self, x: Array, ops: ModuleType) -> Array:
+        """Return a soft maximum of the cosines to each Gaussian's prototypes."""
+        cosines = (x @ self._axes + self._height * self._rises) / self._lengths(x, ops)
+        kernels = ops.exp(_CONCENTRATION * (cosines - 1))
+        by_gaussian = ops.reshape(kernels, (-1, len(self._rises) // PROTOTYPES, PROTOTYPES))
+        return ops.log(ops.mean(by_gaussian, axis=2)) / _CONCENTRATION
+
+    def _lengths(self, rows: Array, ops: ModuleType) -> Array:
+        return ops.sqrt(ops.sum(ops.square(rows), axis=1, keepdims=True) + self._height**2)
