@@ -2,10 +2,13 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-pretrained lint install lock
+.PHONY: demo photos test test-pretrained lint install lock
 
 demo: install
 	$(BIN)/tf-lifelong train --out runs/demo
+
+photos: install
+	$(BIN)/tf-lifelong train --task tf_flowers --split 5 --no-generator --out runs/photos
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
