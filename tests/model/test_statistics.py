@@ -131,7 +131,9 @@ def test_prototypes_do_not_depend_on_the_order_of_the_files():
     np.testing.assert_allclose(first, second, atol=1e-3)
 
 
-def test_prototypes_separate_classes_whose_gaussians_are_the_same():
+def test_prototypes_separate_classes_whose_gaussians_are_the_same(monkeypatch):
+    monkeypatch.setattr(head, "_WIDE_FEATURES", WIDTH)
+
     def corners(label, count, seed):
         x = features(0, count, 2 * seed + label)
         signs = np.resize([1, -1], count)
@@ -151,6 +153,7 @@ def test_a_class_between_two_others_keeps_its_images(monkeypatch):
         _, gaussians = fitted(*((n, features(0, 400, n, shift=0.15 * n)) for n in range(3)))
         return np.mean(gaussians.logits(features(0, 2000, 9, shift=0.15))[0].argmax(axis=1) != 1)
 
+    monkeypatch.setattr(head, "_WIDE_FEATURES", WIDTH)
     with_height = missed()
     monkeypatch.setattr(head, "_SQUARED_HEIGHT", 1e-9)
     assert with_height < min(0.05, 0.8 * missed())

@@ -36,6 +36,9 @@ _SMALL_CLASS_ALLOWANCE = 1 / 20
 mean's error is taken off again, and half as much more, up to this share of the pooled spread."""
 _WHITENED_WEIGHT, _EMBEDDING_WEIGHT = 0.3, 0.2
 """What the kernel densities count beside the log-likelihood, as shares of the pooled spread."""
+_WIDE_FEATURES = 1536
+"""Both count less for fewer features than this. A Gaussian is then well estimated, and the
+densities would only give a broad class's images to a tight one beside it."""
 _SQUARED_HEIGHT = 0.05
 """Of the point from which whitened angles are taken, as a share of the pooled spread."""
 _ORIGIN_WEIGHT = 0.05
@@ -156,7 +159,8 @@ class GaussianHead:
 
         prototypes = statistics.mean[:, None] + statistics.prototypes
         whitened = (prototypes - self._centre).reshape(-1, means.shape[1]) @ self._whitening
-        self._spread, self._embedding = spread, slice(embedding_size)
+        self._density_scale = spread * min(1, means.shape[1] / _WIDE_FEATURES)
+        self._embedding = slice(embedding_size)
         self._whitened_density = KernelDensity(
             whitened.reshape(prototypes.shape), math.sqrt(_SQUARED_HEIGHT * spread)
         )
@@ -171,7 +175,7 @@ class GaussianHead:
         densities += _EMBEDDING_WEIGHT * self._embedding_density(features[:, self._embedding], ops)
         # The best row stands for its group: a mean would make old conditions pay for new ones.
         nearness = ops.max(ops.take(densities, self._rows_of_group, axis=1), axis=2)
-        groups = x @ self._means + 0.5 * explained + self._bias + self._spread * nearness
+        groups = x @ self._means + 0.5 * explained + self._bias + self._density_scale * nearness
         rows = ops.take(groups, self._group_of_row, axis=1) + x @ self._row_offsets + self._row_bias
         if self._groups_of_class is None:
             return groups[:, : self._classes], rows

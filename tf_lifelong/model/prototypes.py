@@ -52,9 +52,10 @@ class KernelDensity:
     def __call__(self, x: Array, ops: ModuleType) -> Array:
         """Return a soft maximum of the cosines to each Gaussian's prototypes."""
         cosines = (x @ self._axes + self._height * self._rises) / self._lengths(x, ops)
-        kernels = ops.exp(_CONCENTRATION * (cosines - 1))
-        by_gaussian = ops.reshape(kernels, (-1, len(self._rises) // PROTOTYPES, PROTOTYPES))
-        return ops.log(ops.mean(by_gaussian, axis=2)) / _CONCENTRATION
+        cosines = ops.reshape(cosines, (-1, len(self._rises) // PROTOTYPES, PROTOTYPES))
+        best = ops.max(cosines, axis=2, keepdims=True)
+        kernels = ops.exp(_CONCENTRATION * (cosines - best))
+        return best[:, :, 0] + ops.log(ops.mean(kernels, axis=2)) / _CONCENTRATION
 
     def _lengths(self, rows: Array, ops: ModuleType) -> Array:
         return ops.sqrt(ops.sum(ops.square(rows), axis=1, keepdims=True) + self._height**2)
