@@ -15,6 +15,8 @@ _FEWEST_IMAGES, _MOST_IMAGES = 5, 300
 _MOSTLY = 0.6
 _SAME_IMAGES = 0.04
 """Two sets are of one class if their means are closer than this share of its spread, in squares."""
+_SAME_MANY_IMAGES = 0.015
+"""A backbone's features of many images tell finer differences, such as boys from girls."""
 _NOTICEABLE_LOSS = 0.95
 
 
@@ -37,7 +39,7 @@ def require_sound_labels(model: Model, task: Task) -> None:
             recall[other]
         ) * len(images):
             taken_for[name] = other
-            if shift_from_class(model, images, int(votes.argmax())) < _SAME_IMAGES:
+            if has_statistics_of(model, images, int(votes.argmax())):
                 problems[name] = other
     problems |= {name: other for name, other in taken_for.items() if _in_cycle(name, taken_for)}
     if problems:
@@ -53,12 +55,11 @@ def require_sound_labels(model: Model, task: Task) -> None:
         )
 
 
-def shift_from_class(model: Model, images: Split, class_id: int) -> float:
-    """Return the least squared distance from the images' mean to one of a class's Gaussians, as a
-    share of how much images vary. Chance is taken off, so the class's own images give about 0."""
+def has_statistics_of(model: Model, images: Split, class_id: int) -> bool:
+    """Return whether the images' mean is that of one of a class's Gaussians, but for chance."""
     statistics = model.statistics
     if not statistics:
-        return np.inf
+        return False
     rows = model.catalog.pair_classes[statistics.pair] == class_id
     features = images.features() if model.backbone else classifier_features(model, images)
     whitening = model.scorer.novelty.whitening
@@ -67,7 +68,9 @@ def shift_from_class(model: Model, images: Split, class_id: int) -> float:
     shifts = np.square(x.mean(axis=0) - means).sum(axis=1) / spread
     # A Gaussian of very few images is too uncertain to show anything.
     sure = statistics.count[rows] >= _FEWEST_IMAGES
-    return float(np.min((shifts - 1 / len(x) - statistics.mean_error[rows])[sure], initial=np.inf))
+    chance = 1 / len(x) + statistics.mean_error[rows]
+    slack = chance.clip(_SAME_MANY_IMAGES, _SAME_IMAGES) if model.backbone else _SAME_IMAGES
+    return bool(np.any(sure & (shifts < chance + slack)))
 
 
 def forgotten(model: Model, least: float) -> list[str]:
