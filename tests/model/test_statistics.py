@@ -124,6 +124,14 @@ def test_no_prototype_gives_away_a_burst_of_photos(seed):
     assert gaps.min() > 0.09 * frames.var(axis=0).sum()
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_image_is_left_over_when_the_prototypes_are_taken_from_the_mean(seed):
+    offsets = ClassStatistics.fit(0, features(0, 64, seed), TYPICAL).prototypes[0].astype(float)
+    offsets = np.unique(offsets, axis=0)
+    # If the clusters cover every image, their offsets cancel when weighted by their sizes.
+    assert np.linalg.matrix_rank(offsets, rtol=1e-2) == len(offsets) - 1 > 0
+
+
 def test_prototypes_do_not_depend_on_the_order_of_the_files():
     x = features(0, 200)
     first, second = (ClassStatistics.fit(0, rows, TYPICAL).prototypes for rows in (x, x[::-1]))

@@ -20,21 +20,26 @@ _CONCENTRATION = 20
 
 def find_prototypes(deviations: np.ndarray) -> np.ndarray:
     """Return `PROTOTYPES` centres of k-means clusters of some rows, whose mean is zero."""
-    centres = np.zeros((1, deviations.shape[1]), np.float32)
-    if (count := min(PROTOTYPES, len(deviations) // _IMAGES_PER_CLUSTER)) > 1:
-        from scipy.cluster.vq import kmeans2, vq  # Reading and editing a model do without it.
+    only_the_mean = np.zeros((PROTOTYPES, deviations.shape[1]), np.float32)
+    if (count := min(PROTOTYPES, len(deviations) // _IMAGES_PER_CLUSTER)) < 2:
+        return only_the_mean
+    from scipy.cluster.vq import kmeans2, vq  # Reading and editing a model do without it.
 
-        # Sorted, so that the order of the files cannot change which rows k-means starts from.
-        rows = deviations[np.argsort(deviations.sum(axis=1))]
-        least_gap = np.sqrt(_LEAST_GAP * np.square(rows).sum(axis=1).mean())
-        with warnings.catch_warnings(action="ignore"):  # It warns of empty clusters.
-            found, _ = kmeans2(rows, count, minit="points", rng=0, check_finite=False)
-        sizes = np.bincount(vq(rows, found, check_finite=False)[0], minlength=count)
-        gaps = vq(found, rows, check_finite=False)[1]
-        safe = np.flatnonzero((sizes >= _FEWEST_IN_CLUSTER) & (gaps >= least_gap))
-        if len(safe) > 1:
-            centres = found[safe[np.argsort(-sizes[safe])]]
-    return np.resize(centres, (PROTOTYPES, centres.shape[1]))
+    # Sorted, so that the order of the files cannot change which rows k-means starts from.
+    rows = deviations[np.argsort(deviations.sum(axis=1))]
+    least_gap = np.sqrt(_LEAST_GAP * np.square(rows).sum(axis=1).mean())
+    with warnings.catch_warnings(action="ignore"):  # It warns of empty clusters.
+        centres, _ = kmeans2(rows, count, minit="points", rng=0, check_finite=False)
+        # The images of an unsafe cluster join the others. Were they only left out, the class's
+        # mean less the remaining centres would give them away.
+        while len(centres) > 1:
+            centres, members = kmeans2(rows, centres, 1, minit="matrix", check_finite=False)
+            sizes = np.bincount(members, minlength=len(centres))
+            gaps = vq(centres, rows, check_finite=False)[1]
+            if (safe := (sizes >= _FEWEST_IN_CLUSTER) & (gaps >= least_gap)).all():
+                return np.resize(centres[np.argsort(-sizes)], only_the_mean.shape)
+            centres = centres[safe]
+    return only_the_mean
 
 
 class KernelDensity:
