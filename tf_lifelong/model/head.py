@@ -136,8 +136,8 @@ class GaussianHead:
             self._groups_of_class = _padded(
                 [np.unique(self._group_of_row[class_ids == c]) for c in range(self._classes)]
             )
-        self._rows_of_group = _padded([np.flatnonzero(keys == group) for group in groups])
-        members = (keys == group for group in groups)
+        members = [np.flatnonzero(keys == group) for group in groups]
+        self._rows_of_group = _padded(members)
         gaussians = [_merge(statistics.count[m], means[m], factors[m], errors[m]) for m in members]
         group_means, roots, group_errors = map(np.array, zip(*gaussians, strict=True))
 
