@@ -11,9 +11,9 @@ from tf_lifelong.evaluation.summary import class_summaries, summarise
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.model import editing
 from tf_lifelong.model.catalog import Catalog, Pair
-from tf_lifelong.model.head import Calibration
 from tf_lifelong.model.membership import TrainingFilter
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import Confusion, Retention, TaskRecord
 from tf_lifelong.model.statistics import ClassStatistics

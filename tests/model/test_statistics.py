@@ -7,10 +7,11 @@ from scipy.stats import multivariate_normal
 
 from tf_lifelong.model import head
 from tf_lifelong.model.catalog import Catalog, Pair
+from tf_lifelong.model.covariance import PooledCovariance, Whitening
 from tf_lifelong.model.extraction import shrink
-from tf_lifelong.model.head import GaussianHead, PooledCovariance
+from tf_lifelong.model.head import GaussianHead
+from tf_lifelong.model.novelty import NoveltyHead
 from tf_lifelong.model.statistics import ClassStatistics
-from tf_lifelong.model.statistics_fitting import strangeness
 
 WIDTH = 96
 TYPICAL = np.ones(WIDTH, np.float32)
@@ -54,7 +55,7 @@ def test_without_the_densities_the_logits_are_gaussian_log_likelihoods(monkeypat
     monkeypatch.setattr(head, "_WHITENED_WEIGHT", 0)
     monkeypatch.setattr(head, "_EMBEDDING_WEIGHT", 0)
     statistics, gaussians = fitted((0, features(0, 300)), (1, features(1, 300)))
-    whitening = PooledCovariance(statistics).whitening(gaussians._ridge).astype(float)
+    whitening = Whitening(PooledCovariance(statistics), gaussians._ridge).matrix.astype(float)
     pooled, own = (
         np.linalg.inv(whitening @ whitening.T),
         head._OWN_SHARE * 300 / (300 + head._OWN_SHARE_IMAGES),
@@ -66,6 +67,12 @@ def test_without_the_densities_the_logits_are_gaussian_log_likelihoods(monkeypat
     )
     logits, _ = gaussians.logits(x)
     np.testing.assert_allclose(logits[:, 0] - logits[:, 1], first - second, atol=0.02)
+
+
+def test_a_covariance_that_continues_an_earlier_one_is_that_of_all_the_classes():
+    statistics, _ = fitted(*((label, features(label, n)) for label, n in enumerate([20, 2, 300])))
+    continued = PooledCovariance(statistics, PooledCovariance(statistics.select(np.arange(2))))
+    np.testing.assert_allclose(continued.matrix, PooledCovariance(statistics).matrix, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -175,7 +182,7 @@ def test_a_thumbnail_is_the_mean_of_the_area_that_each_pixel_covers():
 
 def test_rounding_does_not_move_the_strangeness_of_a_class_whose_images_are_much_alike():
     groups = [(label, features(label, 200, spacing=20)) for label in range(3)]
-    pooled = PooledCovariance(fitted(*groups)[0])
+    strangeness = NoveltyHead(PooledCovariance(fitted(*groups)[0])).strangeness
     x = features(0, 50, seed=9, spacing=20)
-    rounded, exact = strangeness(pooled, x), strangeness(pooled, x.astype(np.float64))
+    rounded, exact = strangeness(x), strangeness(x.astype(np.float64))
     assert (np.abs(rounded - exact).max(axis=0) < 1e-4 * exact.std(axis=0)).all()

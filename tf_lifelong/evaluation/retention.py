@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Split
-from tf_lifelong.model.head import TEMPERATURES, Calibration, softmax
+from tf_lifelong.model.head import softmax
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.novelty import TEMPERATURES, Calibration
 from tf_lifelong.model.parts import ENCODER
 from tf_lifelong.model.records import Retention
 from tf_lifelong.model.statistics import ClassStatistics
@@ -83,19 +84,25 @@ def from_confusions(previous: Model, model: Model, held_out: HeldOut) -> tuple[R
 def _kept_of_draws(previous: Model, model: Model) -> np.ndarray:
     """Return, by pair, the share of draws from its Gaussian that stay in its class.
 
-    Draws are far easier than real images. They show only a new class on top of an old one.
+    Draws are far easier than real images. They show only a new class on top of an old one, so
+    only the two old classes that are nearest to each new prototype are drawn.
     """
     statistics, rng = previous.statistics, np.random.default_rng(0)
-    if not statistics or not previous.catalog.classes:
+    if not (statistics and model.statistics and previous.catalog.classes):
         return np.ones(len(previous.catalog.pairs))
     each = int(np.clip(_BACKBONE_DRAWS // len(statistics), *_BACKBONE_DRAWS_PER_PAIR))
-    draws = np.vstack([statistics.draw(row, each, rng) for row in range(len(statistics))]).astype(
-        np.float32
-    )
-    pairs = statistics.pair.repeat(each)
+    new = model.statistics.select(model.statistics.pair >= len(previous.catalog.pairs))
+    logits, _ = previous.scorer.gaussians.logits(np.vstack(new.mean[:, None] + new.prototypes))
+    near = np.isin(previous.catalog.pair_classes[statistics.pair], np.argsort(logits)[:, -2:])
+    draws = np.vstack([statistics.draw(row, each, rng) for row in np.flatnonzero(near).tolist()])
+    pairs, draws = statistics.pair[near].repeat(each), draws.astype(np.float32)
     truth = previous.catalog.pair_classes[pairs]
     before, after = (
-        np.bincount(pairs, m.scorer.gaussians.logits(draws)[0].argmax(axis=1) == truth)
+        np.bincount(
+            pairs,
+            m.scorer.gaussians.logits(draws)[0].argmax(axis=1) == truth,
+            len(previous.catalog.pairs),
+        )
         for m in (previous, model)
     )
     return (after + _DOUBT_IMAGES) / (before + _DOUBT_IMAGES)

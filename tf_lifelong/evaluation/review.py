@@ -11,8 +11,9 @@ from tf_lifelong.data.task import UNLABELLED, Split, Task
 from tf_lifelong.evaluation import retention
 from tf_lifelong.evaluation.accuracy import accuracy, recalls, true_classes
 from tf_lifelong.metrics.copies import near_copies
-from tf_lifelong.model.head import Calibration, softmax
+from tf_lifelong.model.head import softmax
 from tf_lifelong.model.model import Model, Suspect
+from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.parts import GENERATOR
 from tf_lifelong.model.records import Confusion
 from tf_lifelong.model.statistics import ClassStatistics
@@ -21,7 +22,6 @@ from tf_lifelong.model.statistics_fitting import (
     calibrate,
     choose_temperature,
     fit_task,
-    strangeness,
 )
 
 _COPY_PROBES, _COPY_PROBES_PER_CLASS = 400, (20, 100)
@@ -116,7 +116,7 @@ def _calibrate_statistics(
     test = test.sample(_MOST_HELD_OUT, np.random.default_rng(0))
     features, scorer = test.features(), model.scorer
     logits, _ = scorer.gaussians.logits(features)
-    tested = HeldOut(test.rows, test.labels, logits, strangeness(scorer.pooled, features))
+    tested = HeldOut(test.rows, test.labels, logits, scorer.novelty.strangeness(features))
     folds = [fold._replace(rows=train.rows[fold.rows]) for fold in folds]
     held_out = HeldOut(*map(np.concatenate, zip(*folds, tested, strict=True)))
     model = model.rescored(calibration=_with_calibration(model, held_out))
@@ -140,7 +140,7 @@ def _calibrate_classifier(
     def scored(images: Split, features: np.ndarray) -> HeldOut:
         logits = retention.classifier_logits(model, features)
         return HeldOut(
-            images.rows, images.labels, logits, strangeness(model.scorer.pooled, features)
+            images.rows, images.labels, logits, model.scorer.novelty.strangeness(features)
         )
 
     held_out = scored(test, retention.classifier_features(model, test))

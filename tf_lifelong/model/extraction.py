@@ -3,16 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from tf_lifelong.backbones.backbone import Backbone
-from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.images import Preprocessing, Shape, fit_nhwc
 from tf_lifelong.model.tables import Array
+from tf_lifelong.model.threads import one_blas_thread
 
 _IMAGES_AT_ONCE = 128
 _SECONDS_BETWEEN_LOGGED_BARS = 30
@@ -47,18 +45,10 @@ class FeatureExtractor:
         images = fit_nhwc(images, Preprocessing(self.backbone.shape))
         features = self.backbone.features(images, fast=self.fast)
         # BLAS threads spin after their work, on the cores that the backbone is about to need.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             if self.doubtful and (again := self.doubtful(features)).any():
                 features[again] = self.backbone.features(images[again])
             return shrink(images, self.thumbnail_shape), features
-
-
-@cache
-@process_left_alone()
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def shrink(images: Array, shape: Shape, ops: ModuleType = np) -> Array:

@@ -22,8 +22,8 @@ from tf_lifelong.images import Preprocessing, Shape
 from tf_lifelong.model import parts
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.extraction import FeatureExtractor
-from tf_lifelong.model.head import Calibration
 from tf_lifelong.model.membership import TrainingFilter
+from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import Event, TaskRecord
 from tf_lifelong.model.results import Classification, Encoding, Samples
@@ -173,9 +173,11 @@ class Model:
         changed, cached = replace(self, **changes), vars(self)
         if "_unscored" in cached and "prior" not in changes:
             vars(changed)["_unscored"] = self._unscored
-        if changes.keys() <= {"records", "suspects"}:
-            vars(changed).update(
-                {key: cached[key] for key in ("scorer", "inference") if key in cached}
+        if "inference" in cached and changes.keys() <= {"records", "suspects"}:
+            vars(changed)["inference"] = self.inference
+        if changes.keys() <= {"records", "suspects", "calibration", "temperature"}:
+            vars(changed)["scorer"] = self.scorer.recalibrated(
+                changed.calibration, changed.temperature
             )
         return changed
 

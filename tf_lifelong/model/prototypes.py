@@ -1,11 +1,10 @@
 """Prototypes: the centres of a class's clusters, which hold the shape that a Gaussian misses."""
 
-import warnings
 from types import ModuleType
 
 import numpy as np
 
-from tf_lifelong.model.tables import Array
+from tf_lifelong.model.tables import Array, squared_lengths
 
 PROTOTYPES = 16
 """For each Gaussian. One with fewer clusters repeats them, the largest first."""
@@ -28,17 +27,16 @@ def find_prototypes(deviations: np.ndarray) -> np.ndarray:
     # Sorted, so that the order of the files cannot change which rows k-means starts from.
     rows = deviations[np.argsort(deviations.sum(axis=1))]
     least_gap = np.sqrt(_LEAST_GAP * np.square(rows).sum(axis=1).mean())
-    with warnings.catch_warnings(action="ignore"):  # It warns of empty clusters.
-        centres, _ = kmeans2(rows, count, minit="points", rng=0, check_finite=False)
-        # The images of an unsafe cluster join the others. Were they only left out, the class's
-        # mean less the remaining centres would give them away.
-        while len(centres) > 1:
-            centres, members = kmeans2(rows, centres, 1, minit="matrix", check_finite=False)
-            sizes = np.bincount(members, minlength=len(centres))
-            gaps = vq(centres, rows, check_finite=False)[1]
-            if (safe := (sizes >= _FEWEST_IN_CLUSTER) & (gaps >= least_gap)).all():
-                return np.resize(centres[np.argsort(-sizes)], only_the_mean.shape)
-            centres = centres[safe]
+    centres, _ = kmeans2(rows, count, minit="points", rng=0, check_finite=False)
+    # The images of an unsafe cluster join the others. Were they only left out, the class's
+    # mean less the remaining centres would give them away.
+    while len(centres) > 1:
+        centres, members = kmeans2(rows, centres, 1, minit="matrix", check_finite=False)
+        sizes = np.bincount(members, minlength=len(centres))
+        gaps = vq(centres, rows, check_finite=False)[1]
+        if (safe := (sizes >= _FEWEST_IN_CLUSTER) & (gaps >= least_gap)).all():
+            return np.resize(centres[np.argsort(-sizes)], only_the_mean.shape)
+        centres = centres[safe]
     return only_the_mean
 
 
@@ -63,4 +61,4 @@ class KernelDensity:
         return best[:, :, 0] + ops.log(ops.mean(kernels, axis=2)) / _CONCENTRATION
 
     def _lengths(self, rows: Array, ops: ModuleType) -> Array:
-        return ops.sqrt(ops.sum(ops.square(rows), axis=1, keepdims=True) + self._height**2)
+        return ops.sqrt(squared_lengths(rows, ops) + self._height**2)

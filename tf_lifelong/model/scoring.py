@@ -1,22 +1,18 @@
 """The outputs of `encode` that follow from features: class, task, embedding and novelty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 
 import numpy as np
 
 from tf_lifelong.model.catalog import Catalog
-from tf_lifelong.model.head import (
-    Calibration,
-    GaussianHead,
-    NoveltyHead,
-    PooledCovariance,
-    softmax,
-)
+from tf_lifelong.model.covariance import PooledCovariance
+from tf_lifelong.model.head import GaussianHead, softmax
+from tf_lifelong.model.novelty import Calibration, NoveltyHead
 from tf_lifelong.model.results import UNKNOWN_ABOVE
 from tf_lifelong.model.statistics import ClassStatistics
-from tf_lifelong.model.tables import Array
+from tf_lifelong.model.tables import Array, squared_lengths
 
 _CLOSE_MARGIN = 1.5
 """In logits. int8 moves the margin between two classes by less than this."""
@@ -45,7 +41,13 @@ class Scorer:
 
     @cached_property
     def novelty(self) -> NoveltyHead:
-        return NoveltyHead(self.pooled, self.calibration)
+        return NoveltyHead(self.pooled)
+
+    def recalibrated(self, calibration: Calibration | None, temperature: float) -> Scorer:
+        """Return a scorer that reuses this one's heads, which take seconds to build."""
+        scorer = replace(self, calibration=calibration, temperature=temperature)
+        vars(scorer).update(vars(self) | vars(scorer))
+        return scorer
 
     def of_backbone(self, features: Array, ops: ModuleType = np) -> dict[str, Array]:
         """Return the outputs of a model whose class statistics classify."""
@@ -54,7 +56,7 @@ class Scorer:
             "class_probs": softmax(class_logits / self.temperature, ops),
             "task_probs": softmax(row_logits / self.temperature, ops) @ self.gaussians.task_of_row,
             "embedding": _unit(features[:, : self.embedding_size], ops),
-            "novelty": self.novelty.novelty(features, ops),
+            "novelty": self.novelty.novelty(features, self.calibration, ops),
         }
 
     def of_classifier(
@@ -75,7 +77,7 @@ class Scorer:
     def doubtful(self, features: np.ndarray) -> np.ndarray:
         """Return a mask of the images whose label or `unknown` a small error could change."""
         class_logits, _ = self.gaussians.logits(features)
-        novelty = self.novelty.novelty(features)
+        novelty = self.novelty.novelty(features, self.calibration, np)
         close = (_CLOSE_NOVELTY[0] < novelty) & (novelty < _CLOSE_NOVELTY[1])
         if class_logits.shape[1] > 1:
             close |= (
@@ -94,16 +96,16 @@ class Scorer:
     ) -> Array:
         blind = self.tasks_without_statistics
         if not blind.any():
-            return self.novelty.novelty(features, ops)
+            return self.novelty.novelty(features, self.calibration, ops)
         # Doubt is all that is known about those tasks' images, and it is no proof of novelty.
         confidence = ops.max(class_probs if self.catalog.classes else task_probs, axis=1)
         doubt = UNKNOWN_ABOVE * (1 - confidence)
         if blind.all():
             return doubt
         share = ops.sum(task_probs * blind.astype(np.float32), axis=1)
-        return share * doubt + (1 - share) * self.novelty.novelty(features, ops)
+        return share * doubt + (1 - share) * self.novelty.novelty(features, self.calibration, ops)
 
 
 def _unit(rows: Array, ops: ModuleType) -> Array:
     rows = rows + 1e-8  # Features that are all zero still get a direction.
-    return rows / ops.sqrt(ops.sum(ops.square(rows), axis=1, keepdims=True))
+    return rows / ops.sqrt(squared_lengths(rows, ops))

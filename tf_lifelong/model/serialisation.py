@@ -11,8 +11,8 @@ from tf_lifelong.config import Config
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.model.catalog import Catalog, Pair
-from tf_lifelong.model.head import Calibration
 from tf_lifelong.model.membership import TrainingFilter
+from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.prior import Prior
 from tf_lifelong.model.records import Event, TaskRecord
 from tf_lifelong.model.statistics import ClassStatistics

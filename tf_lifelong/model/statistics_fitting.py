@@ -1,5 +1,8 @@
 """Fitting a task's class statistics, and calibrating them on images that they did not see."""
 
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,14 +11,11 @@ import numpy as np
 from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.model.catalog import Catalog
-from tf_lifelong.model.head import (
-    TEMPERATURES,
-    Calibration,
-    GaussianHead,
-    NoveltyHead,
-    PooledCovariance,
-)
+from tf_lifelong.model.covariance import PooledCovariance
+from tf_lifelong.model.head import GaussianHead
+from tf_lifelong.model.novelty import TEMPERATURES, Calibration, NoveltyHead
 from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.threads import one_blas_thread
 
 _FOLDS = 3
 _TAIL, _CROSS_VALIDATED_TAIL = 0.95, 0.93
@@ -40,12 +40,18 @@ def fit_task(
     catalog: Catalog, features: np.ndarray, class_ids: np.ndarray, typical_variance: np.ndarray
 ) -> ClassStatistics:
     """Return a Gaussian for each pair of the catalog's last task."""
-    return ClassStatistics.joined(
-        ClassStatistics.fit(pair, features[class_ids == class_id], typical_variance)
-        for pair, class_id in zip(
-            catalog.newest_pairs, catalog.pair_classes[catalog.newest_pairs], strict=True
-        )
-    )
+
+    def fit(pair: int) -> ClassStatistics:
+        own = features[class_ids == catalog.pairs[pair].class_id]
+        return ClassStatistics.fit(pair, own, typical_variance)
+
+    # One class's matrices are too small to share out, so each thread takes whole classes.
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # Of empty clusters.
+        one_blas_thread(),
+        ThreadPoolExecutor(os.process_cpu_count()) as pool,
+    ):
+        return ClassStatistics.joined(pool.map(fit, catalog.newest_pairs))
 
 
 def self_train(
@@ -78,7 +84,7 @@ def self_train(
 
 
 def cross_validate(
-    earlier: ClassStatistics | None,
+    earlier: PooledCovariance | None,
     catalog: Catalog,
     features: np.ndarray,
     class_ids: np.ndarray,
@@ -96,13 +102,13 @@ def cross_validate(
             members = class_ids == catalog.pair_classes[fitted.pair, None]
             whole, kept = members.sum(axis=1), members[:, ~held].sum(axis=1)
             fitted = replace(fitted, count=(fitted.count * whole // kept).astype(np.int32))
-            pooled = PooledCovariance(ClassStatistics.joined([earlier, fitted]))
+            joined = ClassStatistics.joined([earlier.statistics if earlier else None, fitted])
+            pooled = PooledCovariance(joined, earlier)
             rows = np.flatnonzero(held)
             head = GaussianHead(pooled, catalog, backbone.record.embedding_size)
             logits, _ = head.logits(features[rows])
-            results.append(
-                HeldOut(rows, class_ids[rows], logits, strangeness(pooled, features[rows]))
-            )
+            strangeness = NoveltyHead(pooled).strangeness(features[rows])
+            results.append(HeldOut(rows, class_ids[rows], logits, strangeness))
     return results
 
 
@@ -113,12 +119,6 @@ def deal_folds(digests: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     """
     count = max(_FOLDS, int(eligible.sum()) // _MOST_PER_FOLD)
     return np.where(eligible, (digests % np.uint64(count)).astype(int), -1)
-
-
-def strangeness(pooled: PooledCovariance, features: np.ndarray) -> np.ndarray:
-    """Return both measures of each image against its nearest Gaussian."""
-    nearest, *measures = NoveltyHead(pooled, None).strangeness(features)
-    return np.stack(measures, axis=2)[np.arange(len(features)), nearest.argmax(axis=1)]
 
 
 def calibrate(catalog: Catalog, held_out: HeldOut, cross_validated: bool) -> Calibration | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,11 @@ Array = Any
 """A NumPy array or a tensor."""
 
 REMOVED = -1
+
+
+def squared_lengths(rows: Array, ops: ModuleType) -> Array:
+    """Return the squared length of each row, as a column."""
+    return ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,9 @@ from tf_lifelong.data.scenarios import hold_out, limit_per_class, merge
 from tf_lifelong.data.task import UNLABELLED, Task, build_split
 from tf_lifelong.images import Preprocessing, Shape
 from tf_lifelong.model.catalog import Catalog
+from tf_lifelong.model.covariance import PooledCovariance
 from tf_lifelong.model.extraction import FeatureExtractor
-from tf_lifelong.model.head import GaussianHead, PooledCovariance
+from tf_lifelong.model.head import GaussianHead
 from tf_lifelong.model.parts import FROZEN_WEIGHTS
 from tf_lifelong.model.statistics_fitting import fit_task
 

@@ -60,7 +60,8 @@ class TaskState:
         fitted = fit_task(self.catalog, features, confident, typical)
         self.statistics = ClassStatistics.joined([earlier, fitted])
         folds = deal_folds(self.train.digests(), (given != UNLABELLED) | (guessed == UNLABELLED))
-        self.held_out = cross_validate(earlier, self.catalog, features, confident, folds, backbone)
+        pooled = self.previous.scorer.pooled if earlier else None
+        self.held_out = cross_validate(pooled, self.catalog, features, confident, folds, backbone)
         self.train = replace(self.train, labels=guessed)
 
     def model(self, **facts: Any) -> Model:
