@@ -7,6 +7,7 @@ The backbone runs once over each source, and every scenario learns from those fe
 
 import argparse
 import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from tf_lifelong.data.task import Split, Task, build_split
 from tf_lifelong.errors import LabelError
 from tf_lifelong.evaluation.gates import require_sound_labels
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.statistics_fitting import fit_task
 from tf_lifelong.training.session import Session
 
 LATE_IMAGES = 30
@@ -105,6 +108,27 @@ def in_new_conditions(model: Model, whole: Task, source: Path) -> dict[str, str]
     return figures
 
 
+def cost_of_adding(previous: Model, task: Task) -> dict[str, str]:
+    """Return the seconds from a task's features to a head that answers, and the stored size."""
+    assert previous.backbone
+    start, features = time.perf_counter(), task.train.features()
+    catalog = previous.catalog.extended(task)
+    class_ids = catalog.class_ids(task.class_names, task.train.labels)
+    typical = previous.backbone.typical_variance(features.shape[1])
+    statistics = ClassStatistics.joined(
+        [previous.statistics, fit_task(catalog, features, class_ids, typical)]
+    )
+    replace(previous, catalog=catalog, statistics=statistics).predict(task.train.subset(slice(1)))
+    middle = time.perf_counter()
+    learn(replace(previous), [task])  # A copy has no heads yet, like a model that was just read.
+    seconds = f"{middle - start:.1f} / {time.perf_counter() - middle:.1f}"
+    size = sum(array.nbytes for array in statistics.arrays().values())
+    return {
+        "Seconds to add the last task: statistics alone / with every check": seconds,
+        "Statistics (MB)": f"{size / 1e6:.0f}",
+    }
+
+
 def measure(source: Path, count: int, options: argparse.Namespace) -> dict[str, str]:
     """Return the figures of one source."""
     start = untrained_classifier()
@@ -112,7 +136,8 @@ def measure(source: Path, count: int, options: argparse.Namespace) -> dict[str, 
     if options.validation:
         whole = scenarios.hold_out(whole, 0.2, 0)
     tasks = scenarios.split_by_class(whole, count)
-    model, late = learn(start, tasks)[0], late_recall(start, whole)
+    previous, late = learn(start, tasks[:-1])[0], late_recall(start, whole)
+    model = learn(previous, tasks[-1:])[0]
     figures = {
         "Accuracy": f"{100 * answers(model, whole).mean():.2f}",
         "Given all classes at once": f"{100 * answers(learn(start, [whole])[0], whole).mean():.2f}",
@@ -120,6 +145,7 @@ def measure(source: Path, count: int, options: argparse.Namespace) -> dict[str, 
         "The nearest embedding has the same class": f"{nearest_embedding(model, whole):.1f}",
         "Novelty AUROC, half of the classes known": f"{novelty_auroc(start, whole):.1f}",
     }
+    figures |= cost_of_adding(previous, tasks[-1])
     if options.conditions:
         figures |= in_new_conditions(model, whole, source)
     # Here the model never sees the test part, on which its own figures are then checked.

@@ -25,6 +25,17 @@ def test_reconstruction_sums_the_bernoulli_terms_of_each_image():
     assert loss.numpy() == approx(expected)
 
 
+def test_features_in_the_wrong_place_cost_less_than_wrong_features():
+    real, redrawn = images([1, 0], [1, 0]), images([0, 1], [2, 1])
+    assert losses.feature_error(real, redrawn).numpy() == approx([1, 1 + 5])
+
+
+def test_the_spectral_error_follows_contrast_and_not_brightness():
+    grain = tf.random.stateless_normal((1, 45, 64, 3), (0, 0))
+    assert losses.spectral_error(grain, grain + 0.3).numpy() == approx([0], abs=1e-6)
+    assert losses.spectral_error(grain, grain / 2).numpy() == approx([log(4) ** 2], rel=0.01)
+
+
 def test_reconstruction_stays_finite_for_saturated_pixels():
     assert losses.reconstruction(images([0, 1]), images([200, 200])).numpy() == approx([200])
 

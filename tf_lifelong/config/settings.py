@@ -256,6 +256,10 @@ class Photo(Section):
     """Take the preset's settings for photos. If unset, wherever the backbone comes from the Hub."""
     feature_weight: NonNegativeFloat = 0.125
     """The weight, for each pixel value, of the error in the critic's frozen features."""
+    spectral_weight: NonNegativeFloat = 0.2
+    """The weight of the error in the power spectrum, beside that in the features."""
+    zoom: Annotated[float, Field(ge=1, le=8)] = 2.0
+    """The critic sees a random part of each image, enlarged by up to this factor."""
     outline_steps: Annotated[int, Field(ge=0, le=1_000_000)] = 100
     """Steps on the pixels alone, in the first task. A critic from the start leaves z unused."""
 

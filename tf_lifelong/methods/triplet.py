@@ -47,7 +47,9 @@ class TripletPartitioning(Vae):
         """Reconstruct the task and the previous decoder's output, and separate the classes."""
         dream = autoencode(self.context, batch, noise)
         terms = {"reconstruction": dream.terms["reconstruction"]}
-        return terms | judge(self.context, batch, dream.redrawn) | separate(self.context, noise)
+        return (
+            terms | judge(self.context, batch, dream.redrawn, noise) | separate(self.context, noise)
+        )
 
 
 METHOD = TripletPartitioning

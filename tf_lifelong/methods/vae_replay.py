@@ -52,7 +52,7 @@ class Vae(Method):
     def dream_loss(self, batch: Batch, noise: Noise) -> Terms:
         """Eq. 16 with eq. 6 and 7; eq. 18 when some labels are missing; eq. 20 when all are."""
         dream = autoencode(self.context, batch, noise)
-        terms = dream.terms | judge(self.context, batch, dream.redrawn)
+        terms = dream.terms | judge(self.context, batch, dream.redrawn, noise)
         return terms | supervise(self.context, batch, dream, noise)
 
 

@@ -18,7 +18,7 @@ from tf_lifelong.store.format import Arrays
 
 Variables = dict[str, tf.Variable]
 
-_STYLE_GAIN = 0.1
+_STYLE_GAIN, _TEXTURE_GAIN = 0.1, 0.4
 
 
 class Networks:
@@ -116,6 +116,8 @@ def _initial(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.
     if name.endswith("kernel"):
         kernel = rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]))
         return kernel * (_STYLE_GAIN if name.endswith("style/kernel") else 1)
+    if name.endswith("texture/pattern"):
+        return _TEXTURE_GAIN * rng.standard_normal(shape, np.float32)
     if name.startswith("generator/conditioning"):
         return 0.5 * rng.standard_normal(shape, np.float32)
     return np.zeros(shape)

@@ -21,6 +21,16 @@ def unit_rms(grid: tf.Tensor) -> tf.Tensor:
     return grid * tf.math.rsqrt(tf.reduce_mean(tf.square(grid), -1, keepdims=True) + _EPSILON)
 
 
+class _Texture(layers.Layer):
+    """Adds a fixed random pattern. From a smooth grid, convolutions draw detail as stripes."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.pattern = self.add_weight(input_shape[1:], "zeros", trainable=False, name="pattern")
+
+    def call(self, grid: tf.Tensor) -> tf.Tensor:
+        return grid + self.pattern
+
+
 class _Block(Composite):
     """A convolution, whose normalised output a style vector scales and shifts (FiLM)."""
 
@@ -29,6 +39,7 @@ class _Block(Composite):
         self.doubles = doubles
         (self.convolution,) = convolutions((width,), "convolution", dtype)
         self.style = layers.Dense(2 * width, name="style", dtype=dtype) if styled else None
+        self.texture = _Texture(name="texture", dtype=dtype) if styled and doubles else None
 
     def call(self, x: tf.Tensor, style: tf.Tensor) -> tf.Tensor:
         if self.doubles:
@@ -36,8 +47,9 @@ class _Block(Composite):
         x = self.convolution(x)
         if self.style:
             scale, shift = tf.split(self.style(style)[:, None, None], 2, axis=3)
-            x = tf.cast(unit_rms(x), x.dtype) * (1 + scale) + shift
-        return tf.nn.relu(x)
+            x = tf.cast(unit_rms(x), x.dtype)
+            x = (self.texture(x) if self.texture else x) * (1 + scale) + shift
+        return tf.nn.silu(x)
 
 
 class ModulatedGenerator(Generator):

@@ -5,6 +5,7 @@ between replicas.
 """
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 from keras_cv import layers
@@ -50,3 +51,20 @@ class Augmenter:
         offsets = noise.uniform(images.shape[0], 2, 1, low=-most, high=most)
         moves = {"height_translations": offsets[:, 0], "width_translations": offsets[:, 1]}
         return self._translation.augment_images(images, moves)
+
+
+def random_glimpse(rows: int, zoom: float, noise: Noise) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Return a function that enlarges a random part of each image, and mirrors half of them.
+
+    It is for the critic. A generator that is always seen on one grid learns patterns that please
+    the critic's ResNet and no other eye. keras-cv's layers have only approximate gradients.
+    """
+    side = zoom ** -noise.uniform(rows)
+    # A part may start beyond an edge and is then moved inside, so that the edges are often seen.
+    corner = tf.clip_by_value(noise.uniform(rows, 2, low=-0.5, high=1.5), 0, 1)
+    top, left = tf.unstack(corner * (1 - side[:, None]), axis=1)
+    turn = side * tf.round(noise.uniform(rows))
+    boxes = tf.stack([top, left + turn, top + side, left + side - turn], axis=1)
+    # Rounding must not put an edge outside the image, where it would be black.
+    boxes = tf.clip_by_value(boxes, 1e-4, 1 - 1e-4)
+    return lambda images: tf.image.crop_and_resize(images, boxes, tf.range(rows), images.shape[1:3])

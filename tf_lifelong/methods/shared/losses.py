@@ -12,6 +12,9 @@ from tf_lifelong.model.layers import first_columns
 
 _EXCLUDED = -1e4
 _TINY = 1e-12
+_MEAN_FEATURE_WEIGHT = 5
+_BAND, _FAINTEST_POWER = 4, 1e-5
+"""Power is averaged over squares of so many frequencies, since any single one is mostly chance."""
 
 
 def reconstruction(images: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -101,8 +104,27 @@ def hinge_critic(data_scores: tf.Tensor, fake_scores: tf.Tensor) -> tf.Tensor:
 
 
 def feature_error(features: tf.Tensor, redrawn_features: tf.Tensor) -> tf.Tensor:
-    """The mean squared error over a grid of features (Johnson et al., 2016)."""
-    return tf.reduce_mean(tf.math.squared_difference(redrawn_features, features), axis=(1, 2, 3))
+    """The mean squared error over a grid of features (Johnson et al., 2016), and that of its mean.
+
+    The second asks for the right things, and not for each in its exact place, which blurs them.
+    """
+    error = redrawn_features - features
+    of_mean = tf.reduce_mean(tf.square(tf.reduce_mean(error, axis=(1, 2))), axis=1)
+    return tf.reduce_mean(tf.square(error), axis=(1, 2, 3)) + _MEAN_FEATURE_WEIGHT * of_mean
+
+
+def spectral_error(images: tf.Tensor, redrawn: tf.Tensor) -> tf.Tensor:
+    """The mean squared error of the log power spectrum, which shows both blur and stripes."""
+    return tf.reduce_mean(tf.square(_log_power(redrawn) - _log_power(images)), axis=(1, 2, 3))
+
+
+def _log_power(images: tf.Tensor) -> tf.Tensor:
+    grey = tf.reduce_mean(images, axis=3)
+    height, width = grey.shape[1:]
+    window = tf.signal.hann_window(height)[:, None] * tf.signal.hann_window(width)
+    spectrum = tf.signal.rfft2d(window * (grey - tf.reduce_mean(grey, (1, 2), keepdims=True)))
+    power = (tf.math.real(spectrum) ** 2 + tf.math.imag(spectrum) ** 2) / (height * width)
+    return tf.math.log(tf.nn.avg_pool2d(power[..., None], _BAND, _BAND, "SAME") + _FAINTEST_POWER)
 
 
 def gradient_penalty(
