@@ -49,7 +49,7 @@ class _Block(Composite):
             scale, shift = tf.split(self.style(style)[:, None, None], 2, axis=3)
             x = tf.cast(unit_rms(x), x.dtype)
             x = (self.texture(x) if self.texture else x) * (1 + scale) + shift
-        return x * tf.sigmoid(x)  # SiLU. Exporting `tf.nn.silu` would start AutoGraph, which warns.
+        return tf.nn.silu(x)
 
 
 class ModulatedGenerator(Generator):
