@@ -90,6 +90,13 @@ class TestNearCopyShare:
         assert near_copy_share(train, held_out, train[:0]) == 0
 
 
+def test_a_flat_colour_is_no_copy_of_a_plain_texture(rng):
+    colours = np.broadcast_to(rng.uniform(40, 215, (200, 1, 1, 3)), (200, 12, 12, 3))
+    train, held_out = np.split(add_noise(colours, 2, rng), 2)
+    assert near_copy_share(colours[:100].astype(np.uint8), held_out, train) == 0
+    assert near_copy_share(add_noise(train, 1, rng), held_out, train) == 1
+
+
 def test_held_out_images_reveal_copies_from_bursts_of_similar_frames(rng):
     scenes = draw(50, rng)
     frames = add_noise(np.repeat(scenes, 3, axis=0), 2, rng)

@@ -14,6 +14,8 @@ COPY_RATIO = 0.5
 MIN_HELD_OUT = 20
 MAX_HELD_OUT = 200
 
+_LEAST_CORRELATION = 0.5
+"""A smooth image lies close to any plain one of its colour, such as a field, and copies nothing."""
 _SAME_SCENE = 0.2
 """Of an image's contrast. That is a correlation of 0.98."""
 _ROUNDING = 2e-5
@@ -27,7 +29,8 @@ def near_copy_share(generated: np.ndarray, held_out: np.ndarray, train: Split) -
 
     A near copy is under half as far from its nearest training image as held-out images typically
     are from theirs. Each distance is relative to that training image's own nearest neighbour,
-    since plain images lie close together and busy ones far apart.
+    since plain images lie close together and busy ones far apart. It must also show that image's
+    pattern, and not its colour alone.
     """
     return float(np.mean(near_copies(generated, held_out, train)[0])) if len(generated) else 0.0
 
@@ -39,13 +42,16 @@ def near_copies(
     if len(train) == 0:
         return np.zeros(len(generated), bool), 0.0
     stride = max(1, math.ceil(len(held_out) / MAX_HELD_OUT))
-    distances = _relative_distances(held_out[::stride], train)
+    distances, alike = _compare(held_out[::stride], train)
     # An image that leaked from the training set says nothing about unseen ones.
-    unseen = distances[(distances > 0) & np.isfinite(distances)]
+    unseen = (distances > 0) & np.isfinite(distances)
     # A relative distance of 1 is the leave-one-out distance within the training set.
-    threshold = COPY_RATIO * (np.median(unseen) if len(unseen) >= MIN_HELD_OUT else 1.0)
-    usual = float(np.mean(unseen < threshold)) if len(unseen) >= MIN_HELD_OUT else 0.0
-    return _relative_distances(generated, train) < threshold, usual
+    threshold, usual = COPY_RATIO, 0.0
+    if unseen.sum() >= MIN_HELD_OUT:
+        threshold *= float(np.median(distances[unseen]))
+        usual = float(np.mean(((distances < threshold) & alike)[unseen]))
+    distances, alike = _compare(generated, train)
+    return (distances < threshold) & alike, usual
 
 
 def count_scenes(images: Split, enough: int) -> int:
@@ -65,13 +71,21 @@ def count_scenes(images: Split, enough: int) -> int:
     return len(scenes)
 
 
-def _relative_distances(queries: np.ndarray, train: Split) -> np.ndarray:
+def _compare(queries: np.ndarray, train: Split) -> tuple[np.ndarray, np.ndarray]:
+    """Return each query's relative distance to its nearest image, and if it has its pattern."""
     distances, nearest = find_nearest(queries, train)
     anchors, anchor_of_query = np.unique(nearest, return_inverse=True)
     spacing = find_nearest(train.images(anchors), train, skip_equal=True)[0][anchor_of_query]
     # Where all training images are equal there is no scale, and only an exact copy counts.
     unscaled = np.where(distances == 0, 0.0, np.inf)
-    return np.where(np.isfinite(spacing), distances / spacing, unscaled)
+    alike = np.fromiter(map(_same_pattern, queries, train.images(nearest)), bool)
+    return np.where(np.isfinite(spacing), distances / spacing, unscaled), alike | (distances == 0)
+
+
+def _same_pattern(*images: np.ndarray) -> bool:
+    first, second = (image - image.mean(axis=(0, 1)) for image in images)
+    most = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool(np.vdot(first, second) > _LEAST_CORRELATION * most)
 
 
 def find_nearest(
