@@ -78,7 +78,7 @@ def _compare(queries: np.ndarray, train: Split) -> tuple[np.ndarray, np.ndarray]
     spacing = find_nearest(train.images(anchors), train, skip_equal=True)[0][anchor_of_query]
     # Where all training images are equal there is no scale, and only an exact copy counts.
     unscaled = np.where(distances == 0, 0.0, np.inf)
-    alike = np.fromiter(map(_same_pattern, queries, train.images(nearest)), bool)
+    alike = np.fromiter(map(_same_pattern, queries, train.images(nearest), strict=True), bool)
     return np.where(np.isfinite(spacing), distances / spacing, unscaled), alike | (distances == 0)
 
 
