@@ -1,6 +1,6 @@
 # Lifelong VAEGAN as its paper gives it: every improvement of ours is off.
 # Add tasks with --task, and choose the size of the networks with --preset.
-model: {conditional_critic: false, task_from: latent}
+model: {conditional_critic: false, task_from: latent, filters: 0}
 training: {batch: 64, optimizer: adam, learning_rate: 0.001, decay: false}
 replay: {share: 0.5, anchor: 0, labels: predicted}
 prior: {components: 0}

@@ -19,6 +19,8 @@ REVISION = 1
 """Raise this when a change to the code makes every stored result a thing of the past."""
 RENAMED: dict[str, str] = {}
 """For each setting that has been renamed, its new dotted name and the one before."""
+ADDED: dict[str, Any] = {"model.filters": 0}
+"""For each setting whose default changed what a run does, the value that earlier runs amount to."""
 
 
 class Trial(BaseModel):
@@ -61,13 +63,12 @@ class Trial(BaseModel):
     def changed_since(self, result: Mapping[str, Any]) -> list[str]:
         """Return the settings of a stored result that have another value now, or are gone.
 
-        A setting that was added since then does not count. If its default changes what a run does,
-        raise the revision.
+        A setting that was added since then counts only if it is in `ADDED`.
         """
         now = {_first_name(name): value for name, value in self.all_settings.items()}
         return [
             name
-            for name, value in result["settings"].items()
+            for name, value in (ADDED | result["settings"]).items()
             if (first := _first_name(name)) not in now or now[first] != value
         ]
 

@@ -12,8 +12,9 @@
   columns: [Mean accuracy, Forgetting, Published, Target, Seconds, Input wait (%), Seeds]
   rows:
     - {name: split-mnist, <<: &split-mnist {experiment: split-mnist, evaluate: &lenet {features: lenet_mnist.onnx}}, seeds: 3, notes: {Published: DGR 91.3; RtF 92.6; generative classifier 93.8, Target: "98.0"}}
-    - {name: split-fashion, experiment: split-fashion, notes: {Target: "84"}}
-    - {name: split-cifar10, experiment: split-cifar10, notes: {Published: DGR 17.2; generative classifier 56.0, Target: "40"}}
+    - {name: split-fashion, experiment: split-fashion, notes: {Target: "90"}}
+    - {name: split-cifar10, experiment: split-cifar10, notes: {Published: DGR 17.2; generative classifier 56.0, Target: "68"}}
+    - {name: split-flowers, experiment: split-flowers, notes: {Target: "66"}}
     - {name: split-mnist-fast, <<: *split-mnist, settings: &fast {preset: fast}, seeds: 3, notes: {Target: "97"}}
     - {name: split-fashion-fast, experiment: split-fashion, settings: *fast}
     - {name: split-cifar10-fast, experiment: split-cifar10, settings: *fast}

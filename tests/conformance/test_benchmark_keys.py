@@ -55,6 +55,11 @@ def test_a_setting_that_was_added_later_outdates_nothing(result):
     assert trial().changed_since(result) == []
 
 
+def test_a_setting_that_was_added_with_a_new_behaviour_outdates_the_result(result):
+    del result["settings"]["model.filters"]
+    assert trial().changed_since(result) == ["model.filters"]
+
+
 def test_a_renamed_setting_keeps_the_key_and_is_still_compared(result, monkeypatch):
     key, settings = trial(settings={"wake.period": 5}).key, result["settings"]
     settings["wake.period"] = settings.pop("wake.every")

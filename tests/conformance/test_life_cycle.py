@@ -34,10 +34,12 @@ SETTINGS = TINY | {
     "progress": False,
 }
 PHOTOS = {"model.modulated": [8, 8], "photo.outline_steps": 0}
+FILTERS = {"model.filters": 8}
 LAST_CHECKPOINT = 5
 
 DRAWING = {"encoder", "generator", "critic", "prior", "statistics"}
 WITHOUT_BACKBONE = DRAWING | {"classifier"}
+FILTERED = WITHOUT_BACKBONE | {"filter bank"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ class Case:
 
 
 CASES = {
-    "vaegan": Case(WITHOUT_BACKBONE, small_class=True, merged=True),
-    "triplet": Case(WITHOUT_BACKBONE, {"method": "triplet"}),
-    "vae-replay": Case(WITHOUT_BACKBONE, {"method": "vae-replay"}, labels="none"),
+    "vaegan": Case(FILTERED, FILTERS, small_class=True, merged=True),
+    "triplet": Case(FILTERED, FILTERS | {"method": "triplet"}, labels=8),
+    "vae-replay": Case(FILTERED, FILTERS | {"method": "vae-replay"}, labels="none"),
     "finetune": Case(WITHOUT_BACKBONE, {"method": "finetune", "dream.disentangle": True}, labels=8),
     "ewc": Case(WITHOUT_BACKBONE, {"method": "ewc"}),
     "gan-replay": Case(WITHOUT_BACKBONE - {"encoder"}, {"method": "gan-replay"}),

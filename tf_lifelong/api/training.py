@@ -55,7 +55,7 @@ def train(
         strategy: By default, one over this machine's devices or the workers in TF_CONFIG.
         settings: Any setting, as in `preset="fast"` or `training={"epochs": 2}`.
     """
-    layers = configuration.as_layer(config), settings
+    layers = [configuration.as_layer(config), settings]
     if config is not None and not layers[0] and not sources and "tasks" not in settings:
         raise LifelongError(f"{config} is empty, and no task is given. Name one with --task.")
     resolved = configuration.resolve(*layers)
@@ -65,6 +65,8 @@ def train(
     strategy = join_workers(strategy)
     resolved, opened = _open(resolved, sources, names)
     stored = Model.read(run.newest()) if run and run.versions() else None
+    if stored:  # A run that release 0.1.0 began has no filter bank, whatever its preset says now.
+        layers.insert(0, {"model.filters": stored.config.model.filters})
     backbone, chosen = _backbone(resolved, opened, run, stored), resolved.backbone
     if chosen == "auto":
         chosen = backbone.record.name if backbone else "none"
@@ -167,7 +169,7 @@ def _continued(
     learned = [(record.name, record.fingerprint) for record in stored.records[: len(planned_tasks)]]
     planned = [(each.task.name, each.fingerprint) for each in planned_tasks[: len(learned)]]
     kinds = [
-        (b and b.record.fingerprint, c.generator, c.weight_settings())
+        (b and b.record.fingerprint, c.generator, c.model.filters, c.weight_settings())
         for b, c in ((backbone, config), (stored.backbone, stored.config))
     ]
     if learned != planned or kinds[0] != kinds[1]:

@@ -5,6 +5,7 @@ presets:
     model:
       latent: 16
       hidden: 128
+      filters: 0
       encoder: {coarse: []}
       classifier: {fine: [24], coarse: [32]}
       generator: {coarse: [32, 32]}
@@ -29,11 +30,12 @@ presets:
 without_labels:
   fast: {}
   standard:
-    model: {latent: 64}
+    model: {latent: 64, filters: 0}
     training: {epochs: 2}
     replay: {share: 0.5, anchor: 2}
     dream: {kl_weight: 0.05}
   best:
+    model: {filters: 0}
     dream: {kl_weight: 0.05}
 
 # With `dream.disentangle`. Under its penalties, a dense encoder or a higher rate leaves z unused.
@@ -66,14 +68,15 @@ methods:
   triplet:
     model: {class_input: false}
     triplet: {weight: 1}
-  # A baseline is there to show what its networks forget, so it gets no backbone unless asked.
+  # A baseline is there to show what its networks forget, so it gets no class statistics.
   finetune: &without_replay
     backbone: none
+    model: {filters: 0}
     replay: {enabled: false}
   ewc: *without_replay
   vae-replay:
     backbone: none
-    model: {class_input: false}
+    model: {class_input: false, filters: 0}
     replay: {anchor: 0, labels: predicted}
     prior: {components: 0}
     dream: {kl_weight: 1}
@@ -81,7 +84,7 @@ methods:
       {reconstructions: 0, distillation: 1, temperature: 2, feature_distillation: 0}
   gan-replay:
     backbone: none
-    model: {encodes: false}
+    model: {encodes: false, filters: 0}
     replay: {anchor: 0}
     prior: {components: 0}
     classifier: *plain_distillation

@@ -106,6 +106,8 @@ class Architecture(Section):
     classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
+    filters: Annotated[int, Field(ge=0, le=512)] = 192
+    """The size of the filter bank, whose class statistics vote beside the classifier network."""
     modulated: Annotated[Layers, Field(max_length=6)] = ()
     """The channels of the generator for photos, from its coarsest grid to its finest. If given, it
     and a critic on a frozen ResNet-18 take the place of `generator` and `critic`."""
@@ -355,7 +357,11 @@ class Config(Section):
         data_choices = ("tasks", "split", "dirichlet", "labels", "classes", "joint", "data")
         parts = ("backbone", "backbone_size", "generator")  # A model's parts speak for themselves.
         ignored = dict.fromkeys((*data_choices, *parts, "preset", "gate"), True)
-        within = {"training": {"checkpoint_seconds"}, "model": {"encodes"}, "photo": {"enabled"}}
+        within = {
+            "training": {"checkpoint_seconds"},
+            "model": {"encodes", "filters"},
+            "photo": {"enabled"},
+        }
         if not self.dream.disentangle:
             within["dream"] = {"total_correlation"}
         if not self.model.modulated:

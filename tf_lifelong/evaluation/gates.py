@@ -7,9 +7,10 @@ import numpy as np
 
 from tf_lifelong.data.task import Split, Task
 from tf_lifelong.errors import LabelError, some_of
-from tf_lifelong.evaluation.retention import classifier_features
+from tf_lifelong.evaluation.logits import classifier_features
 from tf_lifelong.evaluation.summary import class_summaries
 from tf_lifelong.model.model import Model
+from tf_lifelong.model.statistics import mean_error
 
 _FEWEST_IMAGES, _MOST_IMAGES = 5, 300
 _MOSTLY = 0.6
@@ -68,7 +69,7 @@ def has_statistics_of(model: Model, images: Split, class_id: int) -> bool:
     shifts = np.square(x.mean(axis=0) - means).sum(axis=1) / spread
     # A Gaussian of very few images is too uncertain to show anything.
     sure = statistics.count[rows] >= _FEWEST_IMAGES
-    chance = 1 / len(x) + statistics.mean_error[rows]
+    chance = 1 / len(x) + mean_error(statistics.count[rows])
     slack = chance.clip(_SAME_MANY_IMAGES, _SAME_IMAGES) if model.backbone else _SAME_IMAGES
     return bool(np.any(sure & (shifts < chance + slack)))
 

@@ -4,13 +4,13 @@ Every estimate starts from a class's recall on real held-out images, taken when 
 estimates only the share of that which later updates have kept.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Split
-from tf_lifelong.model.head import softmax
+from tf_lifelong.evaluation.logits import classifier_features, classifier_logits
 from tf_lifelong.model.model import Model
 from tf_lifelong.model.novelty import TEMPERATURES, Calibration
 from tf_lifelong.model.parts import ENCODER
@@ -155,10 +155,10 @@ class Drift:
         matrix, offset = _fit_map(samples, old.mean.shape[1])
         logits = {
             pair: (
-                classifier_logits(previous, draws),
-                classifier_logits(model, draws @ matrix + offset),
+                _logits_of_draws(previous, draws, responses),
+                _logits_of_draws(model, draws @ matrix + offset, responses),
             )
-            for pair, draws in _draws(previous).items()
+            for pair, draws, responses in _draws(previous)
         }
         return cls(previous, model, old.transformed(matrix, offset), logits, probes, plain)
 
@@ -207,21 +207,6 @@ class Drift:
         return classifier, generator
 
 
-def classifier_features(model: Model, images: Split) -> np.ndarray:
-    """Return the features of a model's classifier network."""
-    if not images:
-        return np.zeros((0, model.config.model.hidden), np.float32)
-    return model.run_networks(images, "classifier_features")["features"]
-
-
-def classifier_logits(model: Model, features: np.ndarray) -> np.ndarray:
-    """Return the logit of each class, before any temperature."""
-    table, bias = (model.weights[f"classifier/classes/{name}"] for name in ("table", "bias"))
-    if len(table) == len(model.catalog.classes):
-        return features @ table.T + bias
-    return np.log(softmax(features @ table.T + bias) @ model.catalog.class_of_slot + 1e-30)
-
-
 def _fit_map(
     samples: list[tuple[np.ndarray, np.ndarray, float]], size: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -243,13 +228,13 @@ def _fit_map(
     return matrix, weights @ after - weights @ before @ matrix
 
 
-def _draws(model: Model) -> dict[int, np.ndarray]:
-    """Draw features of each labelled pair that are as hard to classify as its real images.
+def _draws(model: Model) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each labelled pair, with features and responses as hard to classify as its real images.
 
     The statistics are of training images, which are easier. So the draws move toward the centre of
     all classes until their recall is the pair's estimated one.
     """
-    statistics, rng, draws = model.statistics, np.random.default_rng(0), {}
+    statistics, head, rng = model.statistics, model.scorer.filter_head, np.random.default_rng(0)
     assert statistics
     estimates, centre = current_estimates(model), statistics.mean.mean(axis=0)
     each = int(np.clip(_DRAWS // len(statistics), *_DRAWS_PER_PAIR))
@@ -261,9 +246,11 @@ def _draws(model: Model) -> dict[int, np.ndarray]:
             np.float32
         )
         inward = np.repeat(centre - statistics.mean[rows], each, axis=0)
+        responses, its_inward = head.draw(pair, each, rng) if head else np.zeros((2, 0))
         hardness = 0.0
         if (recall := estimates[pair][1]) is not None:
-            start, end = (classifier_logits(model, features + share * inward) for share in (0, 1))
+            start = _logits_of_draws(model, features, responses)
+            end = _logits_of_draws(model, features + inward, responses + its_inward)
             recalls = [
                 np.mean((start + h * (end - start)).argmax(axis=1) == class_id) for h in _HARDNESS
             ]
@@ -271,8 +258,12 @@ def _draws(model: Model) -> dict[int, np.ndarray]:
             hardness = _HARDNESS[
                 np.argmin(np.abs(np.array(recalls) - recall / 100) + 0.01 * np.abs(_HARDNESS))
             ]
-        draws[pair] = features + hardness * inward
-    return draws
+        yield pair, features + hardness * inward, responses + hardness * its_inward
+
+
+def _logits_of_draws(model: Model, features: np.ndarray, responses: np.ndarray) -> np.ndarray:
+    head = model.scorer.filter_head
+    return classifier_logits(model, features, head.votes(responses)[0] if head else 0.0)
 
 
 def _probes(model: Model) -> Split | None:

@@ -10,7 +10,14 @@ import numpy as np
 from tf_lifelong.data.task import UNLABELLED, Split, Task
 from tf_lifelong.evaluation import retention
 from tf_lifelong.evaluation.accuracy import accuracy, recalls, true_classes
+from tf_lifelong.evaluation.logits import (
+    classifier_features,
+    classifier_logits,
+    filter_responses,
+    filter_votes,
+)
 from tf_lifelong.metrics.copies import near_copies
+from tf_lifelong.model.filter_statistics import FilterDirections, FilterMeans, fit_responses
 from tf_lifelong.model.head import softmax
 from tf_lifelong.model.model import Model, Suspect
 from tf_lifelong.model.novelty import Calibration
@@ -30,6 +37,7 @@ _COPY_REFERENCE_PIXELS, _COPY_REFERENCES_PER_CLASS = 2**26, 2000
 _FEWEST_COPIES, _COPY_MARGIN = 3, 0.02
 _HELD_OUT_FOR_COPIES = 100
 _DESCRIBED_PER_CLASS = 1500
+_FILTERED_IMAGES, _FEWEST_FILTERED_PER_CLASS = 20_000, 50
 _MOST_HELD_OUT, _FEWEST_TO_MEASURE = 6000, 50
 _USUAL_TEMPERATURE_PER_FEATURE, _HOTTEST = 0.01, 8
 _SUSPECT_PROBABILITY = 0.95
@@ -127,23 +135,22 @@ def _calibrate_classifier(
     previous: Model, model: Model, train: Split, test: Split
 ) -> tuple[Model, list[HeldOut], tuple]:
     """Describe the classifier's features by class statistics, which give novelty and estimates."""
+    if model.config.model.filters:
+        model = _with_filter_statistics(model, train)
     train = _by_class(train, _DESCRIBED_PER_CLASS)
     test = test.sample(_MOST_HELD_OUT, np.random.default_rng(0))
-    features = retention.classifier_features(model, train)
+    features = classifier_features(model, train)
     drift = retention.Drift.between(previous, model, train, features)
-    variance = np.mean(features.var(axis=0) + np.square(features).mean(axis=0) / 4) / 2
-    fitted = fit_task(
-        model.catalog, features, train.labels, np.full(features.shape[1], variance, np.float32)
-    )
+    fitted = fit_task(model.catalog, features, train.labels, _typical_variance(features))
     model = model.rescored(statistics=ClassStatistics.joined([drift.statistics, fitted]))
 
     def scored(images: Split, features: np.ndarray) -> HeldOut:
-        logits = retention.classifier_logits(model, features)
+        logits = classifier_logits(model, features, filter_votes(model, images))
         return HeldOut(
             images.rows, images.labels, logits, model.scorer.novelty.strangeness(features)
         )
 
-    held_out = scored(test, retention.classifier_features(model, test))
+    held_out = scored(test, classifier_features(model, test))
     calibration = _with_calibration(model, held_out)
     temperature = drift.temperature(calibration)
     checked = [held_out, scored(train, features)]
@@ -154,11 +161,36 @@ def _calibrate_classifier(
     )
 
 
+def _with_filter_statistics(model: Model, train: Split) -> Model:
+    """Add the last task's Gaussians. The network labels the images that lack a label."""
+    catalog, labels = model.catalog, train.labels.copy()
+    own = catalog.classes_of(len(catalog.tasks) - 1)
+    if own.any() and (missing := labels == UNLABELLED).any():
+        logits = classifier_logits(model, classifier_features(model, train.subset(missing)))
+        labels[missing] = np.where(own, logits, -np.inf).argmax(axis=1)
+    limit = max(_FEWEST_FILTERED_PER_CLASS, _FILTERED_IMAGES // len(catalog.newest_pairs))
+    train = _by_class(replace(train, labels=labels), limit)
+    responses = filter_responses(model, train)
+    means, directions = fit_responses(
+        catalog, responses, train.labels, _typical_variance(responses)
+    )
+    return model.rescored(
+        filter_means=FilterMeans.joined([model.filter_means, means]),
+        filter_directions=FilterDirections.joined([model.filter_directions, directions]),
+    )
+
+
+def _typical_variance(features: np.ndarray) -> np.ndarray:
+    """Return roughly how much each feature varies within a class, even for a task of one image."""
+    variance = np.mean(features.var(axis=0) + np.square(features).mean(axis=0) / 4) / 2
+    return np.full(features.shape[1], variance, np.float32)
+
+
 def _class_scores(model: Model, images: Split) -> np.ndarray:
     """Return scores that rank the classes as `predict` does, without running the encoder."""
     if model.backbone:
         return model.predict(images).class_probs
-    return retention.classifier_logits(model, retention.classifier_features(model, images))
+    return classifier_logits(model, classifier_features(model, images), filter_votes(model, images))
 
 
 def _with_calibration(model: Model, held_out: HeldOut) -> Calibration | None:

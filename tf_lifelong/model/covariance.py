@@ -1,4 +1,4 @@
-"""The covariance that all classes share, and the whitening that both heads start from."""
+"""The covariance that all classes share, and the whitening that the heads start from."""
 
 import numpy as np
 
@@ -8,7 +8,15 @@ _RIDGE_IMAGES = 30
 """A covariance of this many images, or fewer, gets its whole mean variance as a further ridge."""
 
 
-class PooledCovariance:
+class Covariance:
+    """A matrix, and how many images it was estimated from."""
+
+    def __init__(self, matrix: np.ndarray, images: float) -> None:
+        self.matrix, self.images = matrix, images
+        self.variance = max(float(np.trace(matrix)), 1e-12)
+
+
+class PooledCovariance(Covariance):
     """How images vary around their class. It holds nothing but what the classes store.
 
     `earlier` is that of the first rows of `statistics`, which then need not be summed again.
@@ -20,20 +28,20 @@ class PooledCovariance:
         rank = max(1, np.count_nonzero(statistics.factors.any(axis=(0, 2))))
         self.statistics, self.factors = statistics, statistics.factors[:, :rank].astype(np.float32)
         weights = (statistics.count - 0.99).astype(np.float32)
-        self.images: float = float(weights.sum())
-        new, shares = slice(len(earlier.statistics) if earlier else 0, None), weights / self.images
+        images = float(weights.sum())
+        new, shares = slice(len(earlier.statistics) if earlier else 0, None), weights / images
         root = self.factors[new] * np.sqrt(shares[new])[:, None, None]
         root = root.reshape(-1, root.shape[2])
-        self.matrix: np.ndarray = root.T @ root + np.diag(shares[new] @ statistics.variance[new])
+        matrix = root.T @ root + np.diag(shares[new] @ statistics.variance[new])
         if earlier:
-            self.matrix += earlier.images / self.images * earlier.matrix
-        self.variance = max(float(np.trace(self.matrix)), 1e-12)
+            matrix += earlier.images / images * earlier.matrix
+        super().__init__(matrix, images)
 
 
 class Whitening:
     """The map after which a pooled covariance, with a ridge, is the identity."""
 
-    def __init__(self, pooled: PooledCovariance, ridge: float) -> None:
+    def __init__(self, pooled: Covariance, ridge: float) -> None:
         from scipy.linalg import lapack  # Reading and editing a model do without it.
 
         size, share = len(pooled.matrix), ridge + min(1, _RIDGE_IMAGES / pooled.images)

@@ -89,8 +89,11 @@ def relabel(model: Model, classes: Names, tasks: Names, doomed: np.ndarray | Non
         for name in TABLES
         if (table := getattr(model, name))
     }
+    new_slots = np.append(np.cumsum(kept_slots) - 1, UNLABELLED).astype(np.int32)
     if model.prior:
-        tables["prior"] = _regroup_prior(model.prior, old, new_pairs, kept_slots)
+        tables["prior"] = _regroup_prior(model.prior, old, new_pairs, new_slots)
+    if means := tables.get("filter_means"):
+        tables["filter_means"] = replace(means, slot=new_slots[means.slot])
     rows = {"classes": kept_slots, "tasks": kept_tasks}
     return replace(
         model,
@@ -151,12 +154,13 @@ def _orphaned_slots(model: Model, doomed: np.ndarray) -> np.ndarray:
 
     A merged class outlives a task that brought one of its members, but that member must not.
     """
-    slots, goes = model.prior.slot, doomed[model.prior.pair]
+    users = model.filter_means or model.prior  # The prior may lack a member that is not drawn.
+    slots, goes = users.slot, doomed[users.pair]
     return np.isin(range(len(model.catalog.slots)), np.setdiff1d(slots[goes], slots[~goes]))
 
 
 def _regroup_prior(
-    prior: Prior, old: Catalog, new_pairs: np.ndarray, kept_slots: np.ndarray
+    prior: Prior, old: Catalog, new_pairs: np.ndarray, new_slots: np.ndarray
 ) -> Prior:
     """Join the mixtures of merged pairs, each weighted by its share of their images."""
     groups = new_pairs - REMOVED  # Counted from 0, with the removed pairs as a group of their own.
@@ -165,7 +169,6 @@ def _regroup_prior(
     images = np.where(any_drawn & ~old.pair_drawn, 0, old.pair_images)
     shares = images / np.bincount(groups, images)[groups]
     weight = (prior.weight * shares[prior.pair]).astype(np.float32)
-    new_slots = np.append(np.cumsum(kept_slots) - 1, UNLABELLED).astype(np.int32)
     prior = replace(prior, weight=weight, slot=new_slots[prior.slot])
     prior = prior.select(weight > 0).renumbered(new_pairs)
     return prior.select(np.argsort(prior.pair, kind="stable"))

@@ -13,8 +13,8 @@ from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.covariance import PooledCovariance, Whitening
 from tf_lifelong.model.prototypes import KernelDensity
-from tf_lifelong.model.statistics import RANK, main_directions
-from tf_lifelong.model.tables import Array
+from tf_lifelong.model.statistics import RANK, main_directions, mean_error
+from tf_lifelong.model.tables import Array, padded
 
 _RIDGE = 0.01
 """The pooled covariance gets this share of its mean variance on its diagonal."""
@@ -56,7 +56,7 @@ class GaussianHead:
         whitening = Whitening(pooled, self._ridge)
         self._whitening, spread = whitening.matrix, whitening.spread
         means, factors = whitening(statistics.mean - self._centre), whitening(pooled.factors)
-        errors = statistics.mean_error * spread
+        errors = mean_error(statistics.count) * spread
 
         class_ids, task_ids = (
             ids[statistics.pair] for ids in (catalog.pair_classes, catalog.pair_tasks)
@@ -69,11 +69,11 @@ class GaussianHead:
         groups, self._group_of_row = np.unique(keys, return_inverse=True)
         self._groups_of_class = None
         if merged.any():
-            self._groups_of_class = _padded(
+            self._groups_of_class = padded(
                 [np.unique(self._group_of_row[class_ids == c]) for c in range(self._classes)]
             )
         members = [np.flatnonzero(keys == group) for group in groups]
-        self._rows_of_group = _padded(members)
+        self._rows_of_group = padded(members)
         # Small classes have few directions, and the work is in proportion to their number.
         self._rank = rank = min(RANK, (factors.shape[1] + 1) * max(map(len, members)) - 1)
         gaussians = [
@@ -129,12 +129,6 @@ def softmax(logits: Array, ops: ModuleType = np) -> Array:
     return odds / ops.sum(odds, axis=1, keepdims=True)
 
 
-def _padded(indices: list[np.ndarray]) -> np.ndarray:
-    """Return a matrix in which short rows repeat themselves, which changes no maximum."""
-    width = max(map(len, indices))
-    return np.array([np.resize(row, width) for row in indices])
-
-
 def _merge(
     counts: np.ndarray, means: np.ndarray, factors: np.ndarray, errors: np.ndarray, rank: int
 ) -> tuple[np.ndarray, np.ndarray, np.float32]:
@@ -151,4 +145,4 @@ def _merge(
     shifts = means - mean
     real = (1 - errors / np.square(shifts).sum(axis=1).clip(min=1e-12)).clip(min=own)
     rows = np.vstack([*root, shifts * np.sqrt(real * shares)[:, None]])
-    return mean, main_directions(rows, rank)[:rank], np.square(shares) @ errors
+    return mean, main_directions(rows, rank), np.square(shares) @ errors

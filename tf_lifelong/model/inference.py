@@ -14,6 +14,7 @@ from tf_lifelong.backbones.backbone import Backbone
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.images import Shape
 from tf_lifelong.model.extraction import shrink
+from tf_lifelong.model.filter_bank import apply_filters
 from tf_lifelong.model.networks import Networks
 from tf_lifelong.model.parts import CLASSIFIER, ENCODER, GENERATOR
 from tf_lifelong.model.prior import Prior
@@ -71,8 +72,8 @@ class Inference:
     @cached_property
     def traced(self) -> Mapping[str, Callable[..., Tensors]]:
         """What Python runs in TensorFlow, as `tf.function`s. It runs a backbone by itself."""
-        image = [self._small_image]
-        specs = {"run_networks": image, "classifier_features": image, **self._drawing_specs}
+        of_images = ("run_networks", "classifier_features", "filter_responses")
+        specs = {name: [self._small_image] for name in of_images} | self._drawing_specs
         return {
             name: tf.function(getattr(self, name), input_signature=inputs, autograph=False)
             for name, inputs in specs.items()
@@ -119,12 +120,19 @@ class Inference:
             scorer = self.scorer or Scorer(self.networks.catalog)
             classes, tasks, features = self.networks.classifier(pixels, outputs.get("z"))
             with tf.name_scope(SCORING):
+                if head := scorer.filter_head:
+                    votes = head.votes(self.filter_responses(image)["responses"], keras.ops)
+                    classes, tasks = classes + votes[0], tasks + votes[1]
                 outputs |= scorer.of_classifier(classes, tasks, features, keras.ops)
         return outputs
 
     def classifier_features(self, image: tf.Tensor) -> Tensors:
         """Return the features of the classifier network."""
         return {"features": self.networks.classifier(to_unit_range(image)).features}
+
+    def filter_responses(self, image: tf.Tensor) -> Tensors:
+        """Return the responses of the filter bank."""
+        return {"responses": apply_filters(to_unit_range(image), self.networks.plan.filters)}
 
     def generate(self, noise: tf.Tensor, class_id: tf.Tensor, task_id: tf.Tensor) -> Tensors:
         """Return a draw from the learned prior of each (task, class), as an image."""

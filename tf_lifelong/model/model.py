@@ -22,6 +22,7 @@ from tf_lifelong.images import Preprocessing, Shape
 from tf_lifelong.model import parts
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.extraction import FeatureExtractor
+from tf_lifelong.model.filter_statistics import FilterDirections, FilterMeans
 from tf_lifelong.model.membership import TrainingFilter
 from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.prior import Prior
@@ -70,6 +71,8 @@ class Model:
     backbone: Backbone | None = None
     statistics: ClassStatistics | None = None
     """Of the backbone's features, or else of the classifier network's."""
+    filter_means: FilterMeans | None = None
+    filter_directions: FilterDirections | None = None
     calibration: Calibration | None = None
     temperature: float = 1.0
     training_filter: TrainingFilter | None = None
@@ -97,6 +100,7 @@ class Model:
         others = {
             parts.BACKBONE: self.backbone,
             parts.STATISTICS: self.statistics,
+            parts.FILTER_BANK: self.filter_means,
             parts.PRIOR: self.prior,
         }
         return (*self.network_parts, *(name for name, value in others.items() if value))
@@ -143,7 +147,10 @@ class Model:
     def scorer(self) -> Scorer:
         """What turns features into probabilities and novelty."""
         size = self.backbone.record.embedding_size if self.backbone else None
-        return Scorer(self.catalog, self.statistics, self.calibration, self.temperature, size)
+        bank = self.filter_means, self.filter_directions
+        return Scorer(
+            self.catalog, self.statistics, self.calibration, self.temperature, size, *bank
+        )
 
     @cached_property
     def inference(self) -> "Inference":

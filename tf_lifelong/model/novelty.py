@@ -7,6 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from tf_lifelong.model.covariance import PooledCovariance, Whitening
+from tf_lifelong.model.statistics import mean_error
 from tf_lifelong.model.tables import Array, Table, squared_lengths
 
 TEMPERATURES = np.geomspace(0.01, 1000, 101)
@@ -70,13 +71,14 @@ class NoveltyHead:
         along += (statistics.variance * np.square(raw_axes)).sum(axis=1)
         along = trust * along + (1 - trust) * ((raw_axes @ pooled.matrix) * raw_axes).sum(axis=1)
 
-        true_squares = (self._lengths**2 - statistics.mean_error * spread).clip(min=0)
+        errors = mean_error(statistics.count)
+        true_squares = (self._lengths**2 - errors * spread).clip(min=0)
         radius = np.sqrt(true_squares + spread)
         self._usual_cosine = true_squares / self._lengths / radius
         self._cosine_deviation = (np.sqrt(along) * spread / radius**3).clip(min=1e-6)
         self._usual_reach = (true_squares / self._lengths).clip(min=1e-6)
         self._reach_deviation = np.median(np.sqrt(along) / self._usual_reach) / _REACH_WEIGHT + 1e-6
-        self._usual_distance = spread * (1 + statistics.mean_error)
+        self._usual_distance = spread * (1 + errors)
 
     def strangeness(self, features: np.ndarray) -> np.ndarray:
         """Return both measures of each image against its nearest Gaussian."""

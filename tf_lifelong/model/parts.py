@@ -7,6 +7,7 @@ from tf_lifelong.errors import LifelongError
 
 BACKBONE, STATISTICS, CLASSIFIER = "backbone", "statistics", "classifier"
 ENCODER, GENERATOR, PRIOR, CRITIC = "encoder", "generator", "prior", "critic"
+FILTER_BANK = "filter bank"
 FROZEN_WEIGHTS = "critic/resnet/"
 """How the names of the photo critic's pretrained weights begin."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tf_lifelong.model.catalog import Catalog
 from tf_lifelong.model.covariance import PooledCovariance
+from tf_lifelong.model.filter_statistics import FilterDirections, FilterHead, FilterMeans
 from tf_lifelong.model.head import GaussianHead, softmax
 from tf_lifelong.model.novelty import Calibration, NoveltyHead
 from tf_lifelong.model.results import UNKNOWN_ABOVE
@@ -29,6 +30,8 @@ class Scorer:
     temperature: float = 1.0
     embedding_size: int | None = None
     """How many of a backbone's first features are the embedding; by default all."""
+    filter_means: FilterMeans | None = None
+    filter_directions: FilterDirections | None = None
 
     @cached_property
     def pooled(self) -> PooledCovariance:
@@ -42,6 +45,11 @@ class Scorer:
     @cached_property
     def novelty(self) -> NoveltyHead:
         return NoveltyHead(self.pooled)
+
+    @cached_property
+    def filter_head(self) -> FilterHead | None:
+        means = self.filter_means
+        return FilterHead(means, self.filter_directions, self.catalog) if means else None
 
     def recalibrated(self, calibration: Calibration | None, temperature: float) -> Scorer:
         """Return a scorer that reuses this one's heads, which take seconds to build."""

@@ -11,6 +11,7 @@ from tf_lifelong.config import Config
 from tf_lifelong.errors import LifelongError
 from tf_lifelong.images import Preprocessing
 from tf_lifelong.model.catalog import Catalog, Pair
+from tf_lifelong.model.filter_statistics import FilterDirections, FilterMeans
 from tf_lifelong.model.membership import TrainingFilter
 from tf_lifelong.model.novelty import Calibration
 from tf_lifelong.model.prior import Prior
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 TABLES: dict[str, type[Table]] = {
     "prior": Prior,
     "statistics": ClassStatistics,
+    "filter_means": FilterMeans,
+    "filter_directions": FilterDirections,
     "calibration": Calibration,
     "training_filter": TrainingFilter,
 }

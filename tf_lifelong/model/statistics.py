@@ -6,6 +6,7 @@ removing a class leaves exactly what would be there had it never been learned.
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,43 @@ _EXACT_UP_TO = 256
 _SPARE_DIRECTIONS, _POWER_ITERATIONS = 16, 3
 
 
+class Gaussian(NamedTuple):
+    """A distribution whose covariance is factorsᵀ factors + diag(variance)."""
+
+    images: int
+    mean: np.ndarray
+    factors: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def fit(cls, features: np.ndarray, typical_variance: np.ndarray, rank: int) -> Gaussian:
+        """Return the Gaussian of some images, from which no single image's features can be read.
+
+        The mean of very few images is nearly one of them. It gets noise on the scale of
+        `typical_variance`, which is seeded by the features and so cannot be drawn again.
+        """
+        features = _distinct(features)
+        count, mean = len(features), features.mean(axis=0)
+        deviations = (features - mean) / np.float32(max(1, count - 1) ** 0.5)
+        variance, factors = np.square(deviations).sum(axis=0), deviations[:0]
+        if count >= _FEWEST_FOR_DIRECTIONS:
+            lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
+            clipped = deviations * np.minimum(1, _LONGEST_DEVIATION * np.median(lengths) / lengths)
+            factors = main_directions(clipped, min(rank, count // _IMAGES_PER_DIRECTION))
+        if count < _FEWEST_FOR_VARIANCE:
+            variance = typical_variance
+        if noise := float(_noise_share(count)):
+            rng = np.random.default_rng(zlib.crc32(features.tobytes()))
+            mean = mean + np.sqrt(noise * typical_variance) * rng.standard_normal(len(mean))
+        return cls.of(count, mean, factors, variance)
+
+    @classmethod
+    def of(cls, images: int, mean: np.ndarray, factors: np.ndarray, total: np.ndarray) -> Gaussian:
+        """Return the Gaussian whose diagonal makes up each feature's `total` variance."""
+        rest = (total - np.square(factors).sum(axis=0)).clip(min=0)
+        return cls(images, mean.astype(np.float32), factors, rest.astype(np.float32))
+
+
 @dataclass(frozen=True, eq=False)
 class ClassStatistics(Table):
     """A row for each Gaussian. A pair has several only after its classes were merged."""
@@ -41,53 +79,19 @@ class ClassStatistics(Table):
 
     @classmethod
     def fit(cls, pair: int, features: np.ndarray, typical_variance: np.ndarray) -> ClassStatistics:
-        """Return the Gaussian of one pair, from which no single image's features can be read.
-
-        The mean of very few images is nearly one of them. It gets noise on the scale of
-        `typical_variance`, which is seeded by the features and so cannot be drawn again.
-        """
-        features = np.array(list({row.tobytes(): row for row in features}.values()))
-        count, mean = len(features), features.mean(axis=0)
-        deviations = (features - mean) / np.float32(max(1, count - 1) ** 0.5)
-        variance = np.square(deviations).sum(axis=0)
-        prototypes = find_prototypes(features - mean)
-        factors = np.zeros((RANK, len(mean)), np.float32)
-        if count >= _FEWEST_FOR_DIRECTIONS:
-            lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
-            clipped = deviations * np.minimum(1, _LONGEST_DEVIATION * np.median(lengths) / lengths)
-            factors = main_directions(clipped, min(RANK, count // _IMAGES_PER_DIRECTION))
-        if count < _FEWEST_FOR_VARIANCE:
-            variance = typical_variance
-        if noise := float(_noise_share(count)):
-            rng = np.random.default_rng(zlib.crc32(features.tobytes()))
-            mean = mean + np.sqrt(noise * typical_variance) * rng.standard_normal(len(mean))
-        return cls._of(pair, count, mean, factors, variance, prototypes)
+        """Return the row of one pair."""
+        features = _distinct(features)
+        prototypes = find_prototypes(features - features.mean(axis=0))
+        return cls._of(pair, Gaussian.fit(features, typical_variance, RANK), prototypes)
 
     @classmethod
-    def _of(
-        cls,
-        pair: int,
-        count: int,
-        mean: np.ndarray,
-        factors: np.ndarray,
-        variance: np.ndarray,
-        prototypes: np.ndarray,
-    ) -> ClassStatistics:
-        rest = (variance - np.square(factors).sum(axis=0)).clip(min=0)
-        floats = (
-            mean.astype(np.float32),
-            factors.astype(np.float16),
-            rest.astype(np.float32),
-            prototypes.astype(np.float16),
-        )
+    def _of(cls, pair: int, gaussian: Gaussian, prototypes: np.ndarray) -> ClassStatistics:
+        count, mean, factors, variance = gaussian
+        factors = np.pad(factors, [(0, RANK - len(factors)), (0, 0)])
+        floats = mean, factors.astype(np.float16), variance, prototypes.astype(np.float16)
         return cls(
             np.array([pair], np.int32), np.array([count], np.int32), *(a[None] for a in floats)
         )
-
-    @property
-    def mean_error(self) -> np.ndarray:
-        """The variance of each stored mean, as a share of that of its images."""
-        return (1 / self.count + _noise_share(self.count)).astype(np.float32)
 
     def transformed(self, matrix: np.ndarray, offset: np.ndarray) -> ClassStatistics:
         """Return the statistics that the images would have, were their features mapped linearly."""
@@ -96,8 +100,8 @@ class ClassStatistics(Table):
             factors = self.factors[row].astype(np.float32)
             root = np.vstack([factors @ matrix, np.sqrt(self.variance[row])[:, None] * matrix])
             mean, variance = self.mean[row] @ matrix + offset, np.square(root).sum(axis=0)
-            factors, prototypes = main_directions(root, RANK), self.prototypes[row] @ matrix
-            rows.append(self._of(pair, self.count[row], mean, factors, variance, prototypes))
+            gaussian = Gaussian.of(self.count[row], mean, main_directions(root, RANK), variance)
+            rows.append(self._of(pair, gaussian, self.prototypes[row] @ matrix))
         return self.joined(rows)
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -111,7 +115,7 @@ class ClassStatistics(Table):
 
 
 def main_directions(rows: np.ndarray, rank: int) -> np.ndarray:
-    """Return `RANK` rows, `rank` of them non-zero, whose Gram matrix is nearest to that of `rows`.
+    """Return `rank` rows whose Gram matrix is nearest to that of `rows`.
 
     Large matrices take the randomised range finder of Halko et al. (2011), with a fixed start.
     """
@@ -125,7 +129,16 @@ def main_directions(rows: np.ndarray, rank: int) -> np.ndarray:
             basis = np.linalg.qr(rows @ (rows.T @ basis)).Q
         rows = basis.T @ rows
     directions = np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1][:rank] @ rows
-    return np.pad(directions, [(0, RANK - len(directions)), (0, 0)]).astype(np.float32)
+    return np.pad(directions, [(0, rank - len(directions)), (0, 0)]).astype(np.float32)
+
+
+def mean_error(count: np.ndarray) -> np.ndarray:
+    """Return the variance of each stored mean, as a share of that of its `count` images."""
+    return (1 / count + _noise_share(count)).astype(np.float32)
+
+
+def _distinct(features: np.ndarray) -> np.ndarray:
+    return np.array(list({row.tobytes(): row for row in features}.values()))
 
 
 def _noise_share(count: np.ndarray | int) -> np.ndarray:

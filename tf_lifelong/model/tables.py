@@ -18,6 +18,12 @@ def squared_lengths(rows: Array, ops: ModuleType) -> Array:
     return ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
+def padded(indices: list[np.ndarray]) -> np.ndarray:
+    """Return a matrix in which short rows repeat themselves, which changes no maximum."""
+    width = max(map(len, indices))
+    return np.array([np.resize(row, width) for row in indices])
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Arrays of equal length. A subclass adds its own as fields."""
@@ -40,7 +46,9 @@ class Table:
     @classmethod
     def joined(cls, tables: Iterable[Self | None]) -> Self:
         """Return the rows of those tables that exist, one after another."""
-        columns = zip(*(table.arrays().values() for table in tables if table), strict=True)
+        columns = zip(
+            *(table.arrays().values() for table in tables if table is not None), strict=True
+        )
         return cls(*map(np.concatenate, columns))
 
     def select(self, rows: np.ndarray) -> Self:

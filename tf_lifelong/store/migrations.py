@@ -19,7 +19,7 @@ def _from_format_1(card: Card, arrays: Arrays) -> tuple[Card, Arrays]:
     config = config | {
         "backbone": "none",
         "joint": config["method"] == "joint",
-        "model": config["model"] | {"encodes": encodes},
+        "model": config["model"] | {"encodes": encodes, "filters": 0},
     }
     kept = {
         name: array

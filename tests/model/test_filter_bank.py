@@ -1,0 +1,63 @@
+"""The filter bank, and the class statistics that vote with its responses."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_lifelong
+from tests.support import TINY, sample
+from tf_lifelong.data.task import Split
+from tf_lifelong.evaluation.logits import classifier_features, classifier_logits, filter_votes
+from tf_lifelong.model.editing import merge_classes, without_pairs
+from tf_lifelong.model.filter_bank import apply_filters
+from tf_lifelong.model.head import softmax
+
+SETTINGS = TINY | {"model.filters": 32, "progress": False, "accept_labels": True}
+TEST = sample("mnist", range(4))
+
+
+@pytest.fixture(scope="module")
+def model():
+    """Its networks have had six steps for each task, so what it knows is in the statistics."""
+    return tf_lifelong.train(*(sample("mnist", pair) for pair in ((0, 1), (2, 3))), **SETTINGS)
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 1), (45, 64, 3), (16, 128, 3)])
+def test_an_image_responds_alike_in_any_batch(shape):
+    pixels = np.random.default_rng(0).random((3, *shape), np.float32)
+    together, alone = (apply_filters(tf.constant(x), 8).numpy() for x in (pixels, pixels[1:]))
+    assert together.shape == (3, 9 * 8)
+    np.testing.assert_allclose(together[1:], alone, atol=1e-5)
+
+
+def test_the_votes_keep_classes_that_the_network_does_not_know(model):
+    images, truth = Split.of(TEST["x_test"].reshape(-1, 28, 28, 1)), TEST["y_test"]
+    features = classifier_features(model, images)
+    alone = classifier_logits(model, features).argmax(axis=1)
+    probabilities = model.encode(images).class_probs
+    assert np.mean(probabilities.argmax(axis=1) == truth) > 0.9 > np.mean(alone == truth)
+    reviewed = classifier_logits(model, features, filter_votes(model, images))
+    np.testing.assert_allclose(probabilities, softmax(reviewed / model.temperature), atol=1e-4)
+
+
+def test_merged_classes_add_up_their_probabilities(model):
+    before = model.encode(TEST["x_test"]).class_probs
+    after = merge_classes(model, ["1", "3"], "odd").encode(TEST["x_test"]).class_probs
+    np.testing.assert_allclose(after[:, 1], before[:, 1] + before[:, 3], atol=1e-5)
+
+
+def test_a_removed_class_leaves_what_never_learning_it_would(model):
+    never = tf_lifelong.train(sample("mnist", (1,)), sample("mnist", (2, 3)), **SETTINGS)
+    removed = without_pairs(model, model.catalog.matching(None, "0"))
+    for table in ("filter_means", "filter_directions"):
+        actual, expected = (getattr(each, table).arrays() for each in (removed, never))
+        for name, array in expected.items():
+            np.testing.assert_allclose(actual[name], array, atol=0.01)
+
+
+def test_classes_too_small_for_directions_are_stored_and_answer(tmp_path):
+    few = sample("mnist", range(2), per_class=5)
+    tf_lifelong.train(few, **SETTINGS).save(tmp_path)
+    model = tf_lifelong.load(tmp_path)
+    assert not model.filter_directions
+    assert model.classify(few["x_train"]).label.tolist() == list(map(str, few["y_train"]))
