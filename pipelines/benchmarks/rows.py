@@ -66,9 +66,12 @@ class Trial(BaseModel):
         A setting that was added since then counts only if it is in `ADDED`.
         """
         now = {_first_name(name): value for name, value in self.all_settings.items()}
+        then = ADDED | result["settings"]
+        if not now["dream.disentangle"]:  # Nothing else reads it.
+            then.pop("dream.total_correlation", None)
         return [
             name
-            for name, value in (ADDED | result["settings"]).items()
+            for name, value in then.items()
             if (first := _first_name(name)) not in now or now[first] != value
         ]
 

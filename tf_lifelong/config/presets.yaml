@@ -40,7 +40,7 @@ without_labels:
 
 # With `dream.disentangle`. Under its penalties, a dense encoder or a higher rate leaves z unused.
 disentangled:
-  model: {latent: 16, encoder: {coarse: [32]}}
+  model: {latent: 8, encoder: {coarse: [32]}}
   training: {batch: 64, learning_rate: 0.002, min_steps: 750}
   wake: {weight: 0}
 

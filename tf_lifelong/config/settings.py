@@ -196,7 +196,7 @@ class Dream(Section):
     """γ of disentangled training."""
     capacity: tuple[NonNegativeFloat, NonNegativeFloat] = (0.5, 25.0)
     """C at the start and at the end of a task, in nats."""
-    total_correlation: NonNegativeFloat = 0.0013
+    total_correlation: NonNegativeFloat = 0.004
     """The weight, for each pixel value, of the dependence among disentangled latents."""
 
 
