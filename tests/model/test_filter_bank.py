@@ -16,10 +16,14 @@ SETTINGS = TINY | {"model.filters": 32, "progress": False, "accept_labels": True
 TEST = sample("mnist", range(4))
 
 
+def digits(*classes):
+    return sample("mnist", classes, per_class=200)
+
+
 @pytest.fixture(scope="module")
 def model():
     """Its networks have had six steps for each task, so what it knows is in the statistics."""
-    return tf_lifelong.train(*(sample("mnist", pair) for pair in ((0, 1), (2, 3))), **SETTINGS)
+    return tf_lifelong.train(digits(0, 1), digits(2, 3), **SETTINGS)
 
 
 @pytest.mark.parametrize("shape", [(16, 16, 1), (45, 64, 3), (16, 128, 3)])
@@ -47,7 +51,7 @@ def test_merged_classes_add_up_their_probabilities(model):
 
 
 def test_a_removed_class_leaves_what_never_learning_it_would(model):
-    never = tf_lifelong.train(sample("mnist", (1,)), sample("mnist", (2, 3)), **SETTINGS)
+    never = tf_lifelong.train(digits(1), digits(2, 3), **SETTINGS)
     removed = without_pairs(model, model.catalog.matching(None, "0"))
     for table in ("filter_means", "filter_directions"):
         actual, expected = (getattr(each, table).arrays() for each in (removed, never))
@@ -55,9 +59,10 @@ def test_a_removed_class_leaves_what_never_learning_it_would(model):
             np.testing.assert_allclose(actual[name], array, atol=0.01)
 
 
-def test_classes_too_small_for_directions_are_stored_and_answer(tmp_path):
-    few = sample("mnist", range(2), per_class=5)
+def test_classes_too_small_for_directions_are_stored_and_hardly_vote(tmp_path):
+    few = sample("mnist", range(2), per_class=12)
     tf_lifelong.train(few, **SETTINGS).save(tmp_path)
     model = tf_lifelong.load(tmp_path)
     assert not model.filter_directions
-    assert model.classify(few["x_train"]).label.tolist() == list(map(str, few["y_train"]))
+    votes = filter_votes(model, Split.of(few["x_test"].reshape(-1, 28, 28, 1)))
+    assert 0 < np.ptp(votes, axis=1).max() < 0.5

@@ -50,7 +50,7 @@ photos:
   always:
     model: {latent: 32, hidden: 256, encoder: {fine: [], coarse: [32]}, modulated: [128, 128, 64, 32]}
     training: {batch: 32, learning_rate: 0.002}
-    replay: {share: 0.5, anchor: 5}
+    replay: {share: 0.5, anchor: 20}
     dream: {kl_weight: 1.5}
     wake: {share: 0.5, weight: 0.1}
   fast:

@@ -19,6 +19,9 @@ _RANK = 256
 _RIDGE_IMAGES_PER_FEATURE = 0.15
 _WEIGHT_WITHIN_TASK = 0.2
 """The network has seen real images of one task's classes side by side, but never of two tasks'."""
+_IMAGES_FOR_FULL_VOTE = 300
+"""Of a typical class. With few directions, filters that are alike count as independent evidence,
+and the logits become far too sure."""
 _DRAWN_SPREAD = 1.45
 """Unseen images stray toward other classes this much more than the Gaussians of seen ones say."""
 
@@ -73,10 +76,11 @@ class FilterHead:
         whitening = Whitening(pooled, _RIDGE_IMAGES_PER_FEATURE * root.shape[1] / images)
         self._centre = means.mean.mean(axis=0)
         whitened = whitening(means.mean - self._centre)
-        self._weights = whitening.matrix @ whitened.T
+        trust = min(1, float(np.median(means.count)) / _IMAGES_FOR_FULL_VOTE) ** 2
+        self._weights = trust * whitening.matrix @ whitened.T
         # A mean of few images is farther from every image by its own error, which is taken off.
         errors = mean_error(means.count) * whitening.spread
-        self._bias = -0.5 * (np.square(whitened).sum(axis=1) - errors)
+        self._bias = -trust / 2 * (np.square(whitened).sum(axis=1) - errors)
         self._task_of_row = catalog.pair_tasks[means.pair]
         self._rows_of_task = _rows_of(self._task_of_row, len(catalog.tasks))
         self._rows_of_slot = _rows_of(means.slot, len(catalog.slots))
