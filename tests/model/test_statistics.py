@@ -11,7 +11,7 @@ from tf_lifelong.model.covariance import PooledCovariance, Whitening
 from tf_lifelong.model.extraction import shrink
 from tf_lifelong.model.head import GaussianHead
 from tf_lifelong.model.novelty import NoveltyHead
-from tf_lifelong.model.statistics import ClassStatistics
+from tf_lifelong.model.statistics import ClassStatistics, Gaussian
 
 WIDTH = 96
 TYPICAL = np.ones(WIDTH, np.float32)
@@ -186,3 +186,14 @@ def test_rounding_does_not_move_the_strangeness_of_a_class_whose_images_are_much
     x = features(0, 50, seed=9, spacing=20)
     rounded, exact = strangeness(x), strangeness(x.astype(np.float64))
     assert (np.abs(rounded - exact).max(axis=0) < 1e-4 * exact.std(axis=0)).all()
+
+
+def test_a_long_tail_along_one_direction_adds_no_variance_along_the_others():
+    """A network that knows two classes has such features, and its drift magnifies any noise."""
+    rng = np.random.default_rng(0)
+    axis = np.full(100, 0.1, np.float32)
+    features = rng.lognormal(size=(500, 1)) * axis + 0.001 * rng.standard_normal((500, 100))
+    _, _, factors, variance = Gaussian.fit(features.astype(np.float32), axis, rank=8)
+    total = features.var(axis=0, ddof=1).sum()
+    assert np.square(factors).sum() + variance.sum() == pytest.approx(total, rel=1e-3)
+    assert variance.sum() < 0.001 * total

@@ -45,11 +45,11 @@ class Gaussian(NamedTuple):
         features = _distinct(features)
         count, mean = len(features), features.mean(axis=0)
         deviations = (features - mean) / np.float32(max(1, count - 1) ** 0.5)
-        variance, factors = np.square(deviations).sum(axis=0), deviations[:0]
+        factors = deviations[:0]
         if count >= _FEWEST_FOR_DIRECTIONS:
-            lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
-            clipped = deviations * np.minimum(1, _LONGEST_DEVIATION * np.median(lengths) / lengths)
-            factors = main_directions(clipped, min(rank, count // _IMAGES_PER_DIRECTION))
+            deviations = _without_outliers(deviations)
+            factors = main_directions(deviations, min(rank, count // _IMAGES_PER_DIRECTION))
+        variance = np.square(deviations).sum(axis=0)
         if count < _FEWEST_FOR_VARIANCE:
             variance = typical_variance
         if noise := float(_noise_share(count)):
@@ -112,6 +112,16 @@ class ClassStatistics(Table):
         return (
             self.mean[row] + along + np.sqrt(self.variance[row]) * rng.standard_normal(along.shape)
         )
+
+
+def _without_outliers(deviations: np.ndarray) -> np.ndarray:
+    """Shorten the longest deviations, and stretch them all so that the total variance is kept.
+
+    Left to the diagonal, the variance that was cut off would be noise in every direction.
+    """
+    lengths = np.linalg.norm(deviations, axis=1, keepdims=True).clip(min=1e-12)
+    capped = np.minimum(lengths, _LONGEST_DEVIATION * np.median(lengths))
+    return deviations * (capped / lengths * (np.linalg.norm(lengths) / np.linalg.norm(capped)))
 
 
 def main_directions(rows: np.ndarray, rank: int) -> np.ndarray:
