@@ -91,6 +91,8 @@ def render(table: Table, results: Mapping[str, Result]) -> str:
     changed: set[str] = set()
     for row in table.rows:
         trials = [trial for trial in row.trials() if trial.key in results]
+        # Seeds that ran with other settings are never averaged with current ones.
+        trials = [each for each in trials if not each.changed_since(results[each.key])] or trials
         measured = [results[trial.key] for trial in trials]
         outdated = {name for trial in trials for name in trial.changed_since(results[trial.key])}
         changed |= outdated

@@ -73,3 +73,16 @@ def test_a_renamed_setting_keeps_the_key_and_is_still_compared(result, monkeypat
 def test_no_stored_result_is_orphaned():
     trials = (each for table in rows.read_tables() for row in table.rows for each in row.trials())
     assert json.loads(quality.RESULTS.read_bytes()).keys() <= {each.key for each in trials}
+
+
+def test_a_setting_that_the_method_does_not_read_outdates_nothing():
+    triplet = trial(settings={"method": "triplet"})
+    assert triplet.changed_since({"settings": triplet.all_settings | {"wake.weight": 7}}) == []
+
+
+def test_an_outdated_seed_is_not_averaged_with_a_current_one(result):
+    row = Row(name="mine", seeds=2, **trial().model_dump(exclude={"seed"}))
+    older = result | {"average_accuracy": 10, "settings": {"wake.weight": 7}}
+    results = {each.key: r for each, r in zip(row.trials(), (result, older), strict=True)}
+    table = Table(name="table", columns=["Mean accuracy", "Seeds"], rows=[row])
+    assert "| mine | 90.00 | 1 |" in page.render(table, results)
