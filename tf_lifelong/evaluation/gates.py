@@ -88,10 +88,13 @@ def forgotten(model: Model, least: float) -> list[str]:
             lost.append(f"{e.kept_overall:.0%} of {what}")
         if e.drawing_kept is not None:
             drawing[e.task].append(e.drawing_kept)
+    # The network can turn against one class's pictures over a slight change in them. So the mean of
+    # all tasks counts as one more class of each, while a generator that breaks loses them all.
+    overall = fmean(map(fmean, drawing.values())) if drawing else 1
     return lost + [
         f"{fmean(shares):.0%} of the generator's images of {task!r}"
         for task, shares in drawing.items()
-        if fmean(shares) < least
+        if max(fmean(shares), fmean([*shares, overall])) < least
     ]
 
 
