@@ -10,6 +10,7 @@ from tf_lifelong.data.task import Split
 from tf_lifelong.evaluation.logits import classifier_features, classifier_logits, filter_votes
 from tf_lifelong.model.editing import merge_classes, without_pairs
 from tf_lifelong.model.filter_bank import apply_filters
+from tf_lifelong.model.filter_statistics import IMAGES_FOR_FULL_VOTE
 from tf_lifelong.model.head import softmax
 
 SETTINGS = TINY | {"model.filters": 32, "progress": False, "accept_labels": True}
@@ -26,11 +27,13 @@ def model():
     return tf_lifelong.train(digits(0, 1), digits(2, 3), **SETTINGS)
 
 
-@pytest.mark.parametrize("shape", [(16, 16, 1), (45, 64, 3), (16, 128, 3)])
-def test_an_image_responds_alike_in_any_batch(shape):
+@pytest.mark.parametrize(
+    ("shape", "size"), [((16, 16, 1), 16 * 6), ((45, 64, 3), 9 * 8), ((16, 128, 3), 9 * 8)]
+)
+def test_an_image_responds_alike_in_any_batch(shape, size):
     pixels = np.random.default_rng(0).random((3, *shape), np.float32)
-    together, alone = (apply_filters(tf.constant(x), 8).numpy() for x in (pixels, pixels[1:]))
-    assert together.shape == (3, 9 * 8)
+    together, alone = (apply_filters(tf.constant(x), 6).numpy() for x in (pixels, pixels[1:]))
+    assert together.shape == (3, size)
     np.testing.assert_allclose(together[1:], alone, atol=1e-5)
 
 
@@ -66,3 +69,9 @@ def test_classes_too_small_for_directions_are_stored_and_hardly_vote(tmp_path):
     assert not model.filter_directions
     votes = filter_votes(model, Split.of(few["x_test"].reshape(-1, 28, 28, 1)))
     assert 0 < np.ptp(votes, axis=1).max() < 0.5
+
+
+def test_the_limit_on_a_tasks_images_leaves_each_class_its_full_vote(monkeypatch):
+    monkeypatch.setattr("tf_lifelong.evaluation.review._FILTERED_IMAGES", 100)
+    model = tf_lifelong.train(sample("mnist", range(2), per_class=320), **SETTINGS)
+    assert model.filter_means.count.tolist() == [IMAGES_FOR_FULL_VOTE] * 2

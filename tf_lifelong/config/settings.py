@@ -106,8 +106,9 @@ class Architecture(Section):
     classifier: Widths = Widths(fine=(32, 64), coarse=(64,))
     generator: Widths = Widths(coarse=(32, 64))
     critic: Widths = Widths(coarse=(32,))
-    filters: Annotated[int, Field(ge=0, le=512)] = 192
-    """The size of the filter bank, whose class statistics vote beside the classifier network."""
+    filters: Annotated[int, Field(ge=0, le=512)] = 144
+    """The size of the filter bank, whose class statistics vote beside the classifier network.
+    Colour images get a third more filters."""
     modulated: Annotated[Layers, Field(max_length=6)] = ()
     """The channels of the generator for photos, from its coarsest grid to its finest. If given, it
     and a critic on a frozen ResNet-18 take the place of `generator` and `critic`."""
@@ -241,7 +242,7 @@ class Wake(Section):
     """Wake on every n-th step."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the batch that the wake phase uses."""
-    weight: NonNegativeFloat = 4.0
+    weight: NonNegativeFloat = 64.0
     """The weight of the generator's adversarial loss. At 0 there is no wake phase."""
     penalty: NonNegativeFloat = 10.0
     """λ, the weight of the gradient penalty."""

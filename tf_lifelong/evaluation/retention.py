@@ -231,8 +231,8 @@ def _fit_map(
 def _draws(model: Model) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield each labelled pair, with features and responses as hard to classify as its real images.
 
-    The statistics are of training images, which are easier. So the draws move toward the centre of
-    all classes until their recall is the pair's estimated one.
+    The network has learned the images behind its statistics, and finds them easier than others. So
+    its features move toward the centre of all classes until the pair has its estimated recall.
     """
     statistics, head, rng = model.statistics, model.scorer.filter_head, np.random.default_rng(0)
     assert statistics
@@ -246,11 +246,11 @@ def _draws(model: Model) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
             np.float32
         )
         inward = np.repeat(centre - statistics.mean[rows], each, axis=0)
-        responses, its_inward = head.draw(pair, each, rng) if head else np.zeros((2, 0))
+        responses = head.draw(pair, each, rng) if head else np.zeros(0)
         hardness = 0.0
         if (recall := estimates[pair][1]) is not None:
             start = _logits_of_draws(model, features, responses)
-            end = _logits_of_draws(model, features + inward, responses + its_inward)
+            end = _logits_of_draws(model, features + inward, responses)
             recalls = [
                 np.mean((start + h * (end - start)).argmax(axis=1) == class_id) for h in _HARDNESS
             ]
@@ -258,7 +258,7 @@ def _draws(model: Model) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
             hardness = _HARDNESS[
                 np.argmin(np.abs(np.array(recalls) - recall / 100) + 0.01 * np.abs(_HARDNESS))
             ]
-        yield pair, features + hardness * inward, responses + hardness * its_inward
+        yield pair, features + hardness * inward, responses
 
 
 def _logits_of_draws(model: Model, features: np.ndarray, responses: np.ndarray) -> np.ndarray:

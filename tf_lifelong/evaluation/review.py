@@ -17,7 +17,12 @@ from tf_lifelong.evaluation.logits import (
     filter_votes,
 )
 from tf_lifelong.metrics.copies import near_copies
-from tf_lifelong.model.filter_statistics import FilterDirections, FilterMeans, fit_responses
+from tf_lifelong.model.filter_statistics import (
+    IMAGES_FOR_FULL_VOTE,
+    FilterDirections,
+    FilterMeans,
+    fit_responses,
+)
 from tf_lifelong.model.head import softmax
 from tf_lifelong.model.model import Model, Suspect
 from tf_lifelong.model.novelty import Calibration
@@ -37,7 +42,7 @@ _COPY_REFERENCE_PIXELS, _COPY_REFERENCES_PER_CLASS = 2**26, 2000
 _FEWEST_COPIES, _COPY_MARGIN = 3, 0.02
 _HELD_OUT_FOR_COPIES = 100
 _DESCRIBED_PER_CLASS = 1500
-_FILTERED_IMAGES, _FEWEST_FILTERED_PER_CLASS = 20_000, 50
+_FILTERED_IMAGES, _TYPICAL_SAMPLE = 20_000, 200
 _MOST_HELD_OUT, _FEWEST_TO_MEASURE = 6000, 50
 _USUAL_TEMPERATURE_PER_FEATURE, _HOTTEST = 0.01, 8
 _SUSPECT_PROBABILITY = 0.95
@@ -168,11 +173,13 @@ def _with_filter_statistics(model: Model, train: Split) -> Model:
     if own.any() and (missing := labels == UNLABELLED).any():
         logits = classifier_logits(model, classifier_features(model, train.subset(missing)))
         labels[missing] = np.where(own, logits, -np.inf).argmax(axis=1)
-    limit = max(_FEWEST_FILTERED_PER_CLASS, _FILTERED_IMAGES // len(catalog.newest_pairs))
+    limit = max(IMAGES_FOR_FULL_VOTE, _FILTERED_IMAGES // len(catalog.newest_pairs))
     train = _by_class(replace(train, labels=labels), limit)
-    responses = filter_responses(model, train)
+    sample = train.sample(_TYPICAL_SAMPLE, np.random.default_rng(0))
     means, directions = fit_responses(
-        catalog, responses, train.labels, _typical_variance(responses)
+        catalog,
+        lambda class_id: filter_responses(model, train.subset(train.labels == class_id)),
+        _typical_variance(filter_responses(model, sample)),
     )
     return model.rescored(
         filter_means=FilterMeans.joined([model.filter_means, means]),

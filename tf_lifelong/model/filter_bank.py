@@ -18,15 +18,21 @@ _MEAN_GAIN, _COLOUR_GAIN = 0.3, 2.0
 _FAINT_CONTRAST = 0.2
 """Patches of less contrast than this are not scaled up in full, since they are mostly noise."""
 _THRESHOLD = 1.0
-_REGIONS = 3
-"""Responses are averaged over this many overlapping regions along each side."""
+_GREY_REGIONS, _COLOUR_REGIONS = 4, 3
+"""Responses are averaged over this many overlapping regions along each side. Without colour, more
+depends on where things are."""
 _TINY = 1e-4
 """The square root is infinitely steep at zero, where it would magnify each runtime's rounding."""
 
 
 def apply_filters(pixels: tf.Tensor, filters: int) -> tf.Tensor:
-    """Return how strongly each filter responds in each region, for images in 0–1."""
-    shape = tuple(pixels.shape[1:])
+    """Return how strongly each filter responds in each region, for images in 0–1.
+
+    Colour images get a third more filters, since their patches vary in more ways.
+    """
+    shape, across = tuple(pixels.shape[1:]), _GREY_REGIONS
+    if shape[2] > 1:
+        filters, across = filters + filters // 3, _COLOUR_REGIONS
     strides = [math.ceil(side / _MOST_POSITIONS) for side in shape[:2]]
     patches = tf.nn.conv2d(2 * pixels - 1, _whitening_kernel(shape), strides, "VALID")
     _, height, width, size = patches.shape
@@ -36,7 +42,7 @@ def apply_filters(pixels: tf.Tensor, filters: int) -> tf.Tensor:
     responses = tf.nn.relu(
         tf.nn.bias_add(patches @ _random_filters(size, filters), [-_THRESHOLD] * filters)
     )
-    regions = np.kron(_region_weights(height), _region_weights(width))
+    regions = np.kron(_region_weights(height, across), _region_weights(width, across))
     means = tf.matmul(regions, tf.reshape(responses, (-1, height * width, filters)))
     return tf.reshape(tf.sqrt(means + _TINY), (-1, len(regions) * filters))
 
@@ -66,8 +72,8 @@ def _random_filters(size: int, count: int) -> np.ndarray:
     return (filters / np.linalg.norm(filters, axis=0)).astype(np.float32)
 
 
-def _region_weights(positions: int) -> np.ndarray:
+def _region_weights(positions: int, regions: int) -> np.ndarray:
     """Return a triangular window for each region along one side."""
-    along = ((np.arange(positions) + 0.5) / positions * _REGIONS - 0.5).clip(0, _REGIONS - 1)
-    weights = (1 - np.abs(along - np.arange(_REGIONS)[:, None])).clip(min=0)
+    along = ((np.arange(positions) + 0.5) / positions * regions - 0.5).clip(0, regions - 1)
+    weights = (1 - np.abs(along - np.arange(regions)[:, None])).clip(min=0)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

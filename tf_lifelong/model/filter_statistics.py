@@ -4,6 +4,7 @@ The network tells the classes of one task apart better, but forgets. These forge
 `ops` is as in head.py.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -19,10 +20,10 @@ _RANK = 256
 _RIDGE_IMAGES_PER_FEATURE = 0.15
 _WEIGHT_WITHIN_TASK = 0.2
 """The network has seen real images of one task's classes side by side, but never of two tasks'."""
-_IMAGES_FOR_FULL_VOTE = 300
+IMAGES_FOR_FULL_VOTE = 300
 """Of a typical class. With few directions, filters that are alike count as independent evidence,
 and the logits become far too sure."""
-_DRAWN_SPREAD = 1.45
+_DRAWN_SPREAD = 1.6
 """Unseen images stray toward other classes this much more than the Gaussians of seen ones say."""
 
 
@@ -45,14 +46,14 @@ class FilterDirections(Table):
 
 
 def fit_responses(
-    catalog: Catalog, responses: np.ndarray, class_ids: np.ndarray, typical_variance: np.ndarray
+    catalog: Catalog, responses_of: Callable[[int], np.ndarray], typical_variance: np.ndarray
 ) -> tuple[FilterMeans, FilterDirections]:
-    """Return a Gaussian for each pair of the catalog's last task."""
+    """Return a Gaussian for each pair of the last task, holding one class's responses at a time."""
     means, directions = [], []
     for pair in catalog.newest_pairs[:, None].astype(np.int32):
         class_id = catalog.pair_classes[pair]
         count, mean, factors, variance = Gaussian.fit(
-            responses[class_ids == class_id], typical_variance, _RANK
+            responses_of(class_id.item()), typical_variance, _RANK
         )
         slot, counts = catalog.first_slots(class_id), np.array([count], np.int32)
         means.append(FilterMeans(pair, slot, counts, mean[None], variance[None]))
@@ -76,7 +77,7 @@ class FilterHead:
         whitening = Whitening(pooled, _RIDGE_IMAGES_PER_FEATURE * root.shape[1] / images)
         self._centre = means.mean.mean(axis=0)
         whitened = whitening(means.mean - self._centre)
-        trust = min(1, float(np.median(means.count)) / _IMAGES_FOR_FULL_VOTE) ** 2
+        trust = min(1, float(np.median(means.count)) / IMAGES_FOR_FULL_VOTE) ** 2
         self._weights = trust * whitening.matrix @ whitened.T
         # A mean of few images is farther from every image by its own error, which is taken off.
         errors = mean_error(means.count) * whitening.spread
@@ -95,15 +96,14 @@ class FilterHead:
         rows = best + _WEIGHT_WITHIN_TASK * (rows - best)
         return ops.max(ops.take(rows, self._rows_of_slot, axis=1), axis=2), tasks
 
-    def draw(self, pair: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Return `count` draws for each Gaussian of a pair, and the way from it to the centre."""
+    def draw(self, pair: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `count` draws for each Gaussian of a pair, as varied as unseen images."""
         own = self._means.select(self._means.pair == pair)
         root = self._directions.direction[self._directions.pair == pair].astype(np.float32)
         mean, variance = (array.repeat(count, axis=0) for array in (own.mean, own.variance))
         along = rng.standard_normal((len(mean), len(root)), np.float32) @ root
         rest = np.sqrt(variance) * rng.standard_normal(mean.shape, np.float32)
-        deviations = along / int(own.count.sum()) ** 0.5 + rest
-        return mean + _DRAWN_SPREAD * deviations, self._centre - mean
+        return mean + _DRAWN_SPREAD * (along / int(own.count.sum()) ** 0.5 + rest)
 
 
 def _rows_of(ids: np.ndarray, count: int) -> np.ndarray:

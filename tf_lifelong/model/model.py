@@ -186,6 +186,8 @@ class Model:
             vars(changed)["scorer"] = self.scorer.recalibrated(
                 changed.calibration, changed.temperature
             )
+        elif changes.keys() == {"statistics"}:
+            vars(changed.scorer)["filter_head"] = self.scorer.filter_head
         return changed
 
     def as_next_version(self, action: Any, *subject: str, result: str | None = None) -> Model:
