@@ -17,7 +17,7 @@ from tf_lifelong.config.environment import process_left_alone
 from tf_lifelong.data.labels import normalise
 from tf_lifelong.data.task import UNLABELLED
 from tf_lifelong.errors import LifelongError, some_of, suggest
-from tf_lifelong.evaluation.retention import Drift
+from tf_lifelong.evaluation.drift import Drift
 from tf_lifelong.evaluation.review import backbone_temperature
 from tf_lifelong.model.editing import relabel, without_pairs
 from tf_lifelong.model.model import Model

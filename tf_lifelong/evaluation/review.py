@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from tf_lifelong.data.task import UNLABELLED, Split, Task
-from tf_lifelong.evaluation import retention
 from tf_lifelong.evaluation.accuracy import accuracy, recalls, true_classes
+from tf_lifelong.evaluation.drift import Drift
 from tf_lifelong.evaluation.logits import (
     classifier_features,
     classifier_logits,
     filter_responses,
     filter_votes,
 )
+from tf_lifelong.evaluation.retention import from_confusions
 from tf_lifelong.metrics.copies import near_copies
 from tf_lifelong.model.filter_statistics import (
     IMAGES_FOR_FULL_VOTE,
@@ -61,7 +62,7 @@ def review(
     test = replace(task.test, labels=true_classes(catalog, task))
     if model.backbone:
         model, held_out = _calibrate_statistics(model, train, test, folds)
-        estimates = retention.from_confusions(previous, model, held_out)
+        estimates = from_confusions(previous, model, held_out)
         checked = [held_out]
     else:
         model, checked, estimates = _calibrate_classifier(previous, model, train, test)
@@ -145,7 +146,7 @@ def _calibrate_classifier(
     train = _by_class(train, _DESCRIBED_PER_CLASS)
     test = test.sample(_MOST_HELD_OUT, np.random.default_rng(0))
     features = classifier_features(model, train)
-    drift = retention.Drift.between(previous, model, train, features)
+    drift = Drift.between(previous, model, train, features)
     fitted = fit_task(model.catalog, features, train.labels, _typical_variance(features))
     model = model.rescored(statistics=ClassStatistics.joined([drift.statistics, fitted]))
 
