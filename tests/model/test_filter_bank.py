@@ -75,3 +75,9 @@ def test_the_limit_on_a_tasks_images_leaves_each_class_its_full_vote(monkeypatch
     monkeypatch.setattr("tf_lifelong.evaluation.review._FILTERED_IMAGES", 100)
     model = tf_lifelong.train(sample("mnist", range(2), per_class=320), **SETTINGS)
     assert model.filter_means.count.tolist() == [IMAGES_FOR_FULL_VOTE] * 2
+
+
+def test_the_votes_decide_between_tasks_but_only_close_calls_within_one(model):
+    votes = filter_votes(model, Split.of(TEST["x_test"].reshape(-1, 28, 28, 1))).reshape(-1, 2, 2)
+    assert np.ptp(votes, axis=2).max() == pytest.approx(0.5, abs=1e-4)
+    assert np.median(np.ptp(votes.max(axis=2), axis=1)) > 5

@@ -18,8 +18,9 @@ from tf_lifelong.model.tables import Array, Table, padded
 _RANK = 256
 """Random filters are far more alike than trained ones, and telling them apart takes this many."""
 _RIDGE_IMAGES_PER_FEATURE = 0.15
-_WEIGHT_WITHIN_TASK = 0.2
-"""The network has seen real images of one task's classes side by side, but never of two tasks'."""
+_MOST_WITHIN_TASK = 0.5
+"""In logits. The network has seen real images of one task's classes side by side, though never of
+two tasks'. So within a task the bank, which is far too sure of itself, only decides close calls."""
 IMAGES_FOR_FULL_VOTE = 300
 """Of a typical class. With few directions, filters that are alike count as independent evidence,
 and the logits become far too sure."""
@@ -93,7 +94,7 @@ class FilterHead:
         if not len(self._rows_of_slot):
             return 0.0, tasks
         best = ops.take(tasks, self._task_of_row, axis=1)
-        rows = best + _WEIGHT_WITHIN_TASK * (rows - best)
+        rows = ops.maximum(rows, best - _MOST_WITHIN_TASK)
         return ops.max(ops.take(rows, self._rows_of_slot, axis=1), axis=2), tasks
 
     def draw(self, pair: int, count: int, rng: np.random.Generator) -> np.ndarray:
