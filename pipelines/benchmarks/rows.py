@@ -21,7 +21,6 @@ RENAMED: dict[str, str] = {}
 """For each setting that has been renamed, its new dotted name and the one before."""
 ADDED: dict[str, Any] = {"model.filters": 0}
 """For each setting whose default changed what a run does, the value that earlier runs amount to."""
-_WITHOUT_WAKE = ("triplet", "vae-replay", "finetune", "ewc")
 
 
 class Trial(BaseModel):
@@ -68,15 +67,12 @@ class Trial(BaseModel):
         """
         now = {_first_name(name): value for name, value in self.all_settings.items()}
         then = ADDED | result["settings"]
-        unread = {
-            "dream.total_correlation": not now["dream.disentangle"],
-            "wake.weight": now["method"] in _WITHOUT_WAKE and not now["photo.enabled"],
-        }
+        if not now["dream.disentangle"]:  # Nothing else reads it.
+            then.pop("dream.total_correlation", None)
         return [
             name
             for name, value in then.items()
-            if not unread.get(name)
-            and ((first := _first_name(name)) not in now or now[first] != value)
+            if (first := _first_name(name)) not in now or now[first] != value
         ]
 
 

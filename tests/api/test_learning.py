@@ -71,10 +71,3 @@ def test_train_continues_its_own_run_and_refuses_another(run_copy, tiny_model):
     with pytest.raises(LifelongError, match="other data"):
         tf_lifelong.train(*sources[::-1], **same)
     assert contents(run_copy / "models") == before
-
-
-def test_a_run_that_began_with_other_defaults_goes_on_with_them(tmp_path):
-    tasks, began = [sample("mnist", pair) for pair in ((0, 1), (2, 3))], {"wake.weight": 4}
-    options = TINY | {"out": tmp_path, "progress": False, "accept_labels": True}
-    tf_lifelong.train(tasks[0], **options, **began)
-    assert tf_lifelong.train(*tasks, **options).config.wake.weight == 4

@@ -75,11 +75,6 @@ def test_no_stored_result_is_orphaned():
     assert json.loads(quality.RESULTS.read_bytes()).keys() <= {each.key for each in trials}
 
 
-def test_a_setting_that_the_method_does_not_read_outdates_nothing():
-    triplet = trial(settings={"method": "triplet"})
-    assert triplet.changed_since({"settings": triplet.all_settings | {"wake.weight": 7}}) == []
-
-
 def test_an_outdated_seed_is_not_averaged_with_a_current_one(result):
     row = Row(name="mine", seeds=2, **trial().model_dump(exclude={"seed"}))
     older = result | {"average_accuracy": 10, "settings": {"wake.weight": 7}}

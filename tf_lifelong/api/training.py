@@ -65,9 +65,8 @@ def train(
     strategy = join_workers(strategy)
     resolved, opened = _open(resolved, sources, names)
     stored = Model.read(run.newest()) if run and run.versions() else None
-    if stored:  # A run that release 0.1.0 began keeps the defaults that it had then.
-        began = stored.config
-        layers.insert(0, {"model.filters": began.model.filters, "wake.weight": began.wake.weight})
+    if stored:  # A run that release 0.1.0 began has no filter bank, whatever its preset says now.
+        layers.insert(0, {"model.filters": stored.config.model.filters})
     backbone, chosen = _backbone(resolved, opened, run, stored), resolved.backbone
     if chosen == "auto":
         chosen = backbone.record.name if backbone else "none"

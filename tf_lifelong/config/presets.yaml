@@ -34,7 +34,6 @@ without_labels:
     training: {epochs: 2}
     replay: {share: 0.5, anchor: 2}
     dream: {kl_weight: 0.05}
-    wake: {weight: 4}
   best:
     model: {filters: 0}
     dream: {kl_weight: 0.05}

@@ -242,7 +242,7 @@ class Wake(Section):
     """Wake on every n-th step."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of the batch that the wake phase uses."""
-    weight: NonNegativeFloat = 64.0
+    weight: NonNegativeFloat = 4.0
     """The weight of the generator's adversarial loss. At 0 there is no wake phase."""
     penalty: NonNegativeFloat = 10.0
     """λ, the weight of the gradient penalty."""
