@@ -48,9 +48,10 @@ def test_a_full_disk_leaves_the_earlier_versions(run_copy, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(run_copy / "models")
+    no_saves = {"training.checkpoint_seconds": 3600}  # On a slow machine one would come first.
     monkeypatch.setattr(storage, "write_arrays", fill_the_disk)
     with pytest.raises(LifelongError, match=r"Cannot write .*3: No space left"):
-        tf_lifelong.learn(run_copy, sample("mnist", [7, 8]), accept_forgetting=True)
+        tf_lifelong.learn(run_copy, sample("mnist", [7, 8]), accept_forgetting=True, **no_saves)
     assert contents(run_copy / "models") == before
 
 

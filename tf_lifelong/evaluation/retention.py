@@ -82,13 +82,13 @@ def _kept_of_draws(previous: Model, model: Model) -> np.ndarray:
     draws = np.vstack([statistics.draw(row, each, rng) for row in np.flatnonzero(near).tolist()])
     pairs, draws = statistics.pair[near].repeat(each), draws.astype(np.float32)
     truth = previous.catalog.pair_classes[pairs]
+    was, now = (m.scorer.gaussians.logits(draws)[0].argmax(axis=1) for m in (previous, model))
+    # Old classes that coincide trade draws at any change, which is no doing of the new task.
+    updated = model.catalog.pair_classes[model.catalog.newest_pairs]
+    traded = (was == truth) & ~np.isin(now, updated) & ~np.isin(truth, updated)
     before, after = (
-        np.bincount(
-            pairs,
-            m.scorer.gaussians.logits(draws)[0].argmax(axis=1) == truth,
-            len(previous.catalog.pairs),
-        )
-        for m in (previous, model)
+        np.bincount(pairs, right, len(previous.catalog.pairs))
+        for right in (was == truth, (now == truth) | traded)
     )
     return (after + _DOUBT_IMAGES) / (before + _DOUBT_IMAGES)
 
